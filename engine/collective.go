@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"silvic-net/engine/internal/wire"
+)
+
+// Collective is what a distributed trainer needs of its network. All ranks make the same calls, in the same order,
+// with buffers of the same length. After an error, the contents of the buffer are unspecified.
+type Collective interface {
+	Rank() int
+	WorldSize() int
+	// AllreduceSumF64 replaces each element by its sum over the ranks.
+	AllreduceSumF64(data []float64) error
+	// AllreduceSumI64 replaces each element by its sum over the ranks, which wraps on overflow.
+	AllreduceSumI64(data []int64) error
+	// AllreduceMaxF64 replaces each element by its maximum over the ranks, or by NaN if any rank has one there.
+	AllreduceMaxF64(data []float64) error
+	// AllgatherBytes collects a block of any length from each rank, and passes them to visit in rank order. A block
+	// is valid only until visit returns: peers choose its size, so it lies outside the Go heap, where running out
+	// of memory is an error and not a crash.
+	AllgatherBytes(block []byte, visit func(rank int, block []byte)) error
+}
+
+var _ Collective = (*TCPCollective)(nil)
+
+// Number lists the element types of [Allreduce].
+type Number interface {
+	float32 | float64 | int32 | int64
+}
+
+// Allreduce reduces data over the ranks, in place.
+func Allreduce[T Number](c *TCPCollective, data []T, op Op) error {
+	buffer := asBytes(data)
+	return c.do(&Call{Kind: KindAllreduce, Op: op, DType: dtypeOf[T](), In: buffer, Out: buffer})
+}
+
+// AllreduceSumF64 implements [Collective].
+func (c *TCPCollective) AllreduceSumF64(data []float64) error { return Allreduce(c, data, Sum) }
+
+// AllreduceSumI64 implements [Collective].
+func (c *TCPCollective) AllreduceSumI64(data []int64) error { return Allreduce(c, data, Sum) }
+
+// AllreduceMaxF64 implements [Collective].
+func (c *TCPCollective) AllreduceMaxF64(data []float64) error { return Allreduce(c, data, Max) }
+
+// AllgatherBytes implements [Collective].
+func (c *TCPCollective) AllgatherBytes(block []byte, visit func(rank int, block []byte)) error {
+	room, unmap := make([]byte, 4096), func() {}
+	defer func() { unmap() }()
+	progress, err := c.Start(&Call{Kind: KindAllgatherBytes, In: block, Out: room})
+	for err == nil && !progress.Done {
+		if progress.Need == 0 {
+			progress, err = c.Resume(nil)
+			continue
+		}
+		larger, mapErr := mapMemory(progress.Need)
+		if mapErr != nil {
+			c.Abort(fmt.Sprintf("it has no memory for a gather of %d bytes: %v", progress.Need, mapErr))
+		}
+		progress, err = c.Resume(larger)
+		unmap()
+		room, unmap = larger, func() { _ = unix.Munmap(larger) }
+	}
+	if err != nil {
+		return err
+	}
+	world := c.WorldSize()
+	blocks := make([][]byte, world)
+	for i := range world {
+		blocks[(c.Rank()-i+world)%world], room, _ = wire.SplitBlock(room)
+	}
+	for rank, block := range blocks {
+		visit(rank, block[:len(block):len(block)])
+	}
+	return nil
+}
+
+func (c *TCPCollective) do(call *Call) error {
+	progress, err := c.Start(call)
+	for err == nil && !progress.Done {
+		progress, err = c.Resume(nil)
+	}
+	return err
+}
+
+func asBytes[T Number](data []T) []byte {
+	var element T
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), len(data)*int(unsafe.Sizeof(element)))
+}
+
+func dtypeOf[T Number]() DType {
+	switch any(T(0)).(type) {
+	case float32:
+		return Float32
+	case float64:
+		return Float64
+	case int32:
+		return Int32
+	default:
+		return Int64
+	}
+}

@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"fmt"
+
+	"silvic-net/engine/internal/wire"
+)
+
+// Cause is the kind of an [Error].
+type Cause uint8
+
+// The causes. All but Usage end the group.
+const (
+	Usage      = Cause(0)               // a bad argument, or a closed group
+	Failure    = Cause(wire.Failure)    // none of the others, such as a limit that was passed
+	Rendezvous = Cause(wire.Rendezvous) // the ring did not form
+	PeerLost   = Cause(wire.PeerLost)   // a rank died, closed early, froze or was cut off
+	Mismatch   = Cause(wire.Mismatch)   // the ranks made different calls
+	Timeout    = Cause(wire.Timeout)    // no progress for the timeout
+	Aborted    = Cause(wire.Aborted)    // a rank called Abort, or was interrupted
+)
+
+// Error is the type of every error that this package returns.
+type Error struct {
+	Cause Cause
+	Rank  int    // the rank that reports it, or -1 if there is none yet
+	Peer  int    // the rank at fault, or -1 if there is no single one
+	Call  uint64 // the number of the call that failed, from 1; or 0 outside calls
+
+	message string
+}
+
+func (e *Error) Error() string { return e.message }
+
+func usage(format string, args ...any) *Error {
+	return &Error{Cause: Usage, Rank: wire.Nobody, Peer: wire.Nobody, message: fmt.Sprintf(format, args...)}
+}
+
+// noticeError is how a notice looks from one rank, in a call or, if that is 0, during set-up.
+func noticeError(notice wire.Notice, rank int, call uint64) *Error {
+	e := &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, Call: call}
+	if call > 0 {
+		e.message = fmt.Sprintf("rank %d: call %d failed: %s", rank, call, notice.Text)
+		return e
+	}
+	if e.Cause != Aborted {
+		e.Cause = Rendezvous
+	}
+	e.message = fmt.Sprintf("rank %d: the ring did not form: %s", rank, notice.Text)
+	return e
+}

@@ -1,0 +1,35 @@
+// Package link moves bytes one way between two ranks, without ever blocking.
+//
+// A link carries data in one direction only. Closing a socket that has unread input sends a reset, which destroys
+// what it had yet to send; so on a two-way link, a rank that finished and exited would break a slower peer.
+package link
+
+import (
+	"golang.org/x/sys/unix"
+
+	_ "silvic-net/engine/internal/platform" // for its check
+)
+
+// Link is one end of a byte pipe. It is used by one goroutine at a time.
+type Link interface {
+	// Move sends or receives as much of head, then body, as it can at once. It returns 0 when it would block, and
+	// io.EOF when the other end has gone.
+	Move(head, body []byte) (int, error)
+	// Park returns what to poll for before moving again. It reports ready if there is no need to.
+	Park() (fd unix.PollFd, ready bool)
+	// Unpark follows each Park.
+	Unpark()
+	// Descriptor is the link's socket.
+	Descriptor() int
+	// Close releases this end. What it has sent still arrives.
+	Close()
+}
+
+// Direction says which end of a link this is.
+type Direction bool
+
+// The directions.
+const (
+	Outgoing Direction = true
+	Incoming Direction = false
+)

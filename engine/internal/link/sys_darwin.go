@@ -1,0 +1,24 @@
+package link
+
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// message is the memory for a vectored send or receive.
+type message struct{ parts [2][]byte }
+
+func (m *message) move(fd int, direction Direction, head, body []byte) (n int, err error) {
+	m.parts = [2][]byte{head, body}
+	if direction == Outgoing {
+		n, err = unix.SendmsgBuffers(fd, m.parts[:], nil, nil, unix.MSG_NOSIGNAL)
+	} else {
+		n, err = unix.Readv(fd, m.parts[:])
+	}
+	m.parts = [2][]byte{}
+	return n, err
+}
+
+// Yield lets other goroutines run. Go has no way to sched_yield on macOS without cgo.
+func Yield() { runtime.Gosched() }

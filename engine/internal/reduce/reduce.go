@@ -1,0 +1,110 @@
+// Package reduce holds the element types, the operators, and the kernels that combine two buffers.
+//
+// Every kernel is commutative to the bit and gives the same bytes on every CPU: a NaN result is the canonical quiet
+// NaN, max and min propagate NaN and order -0 below +0, and integers wrap.
+package reduce
+
+import "fmt"
+
+// DType is an element type.
+type DType uint8
+
+// The element types. Their numbers travel on the wire.
+const (
+	Opaque DType = iota // bytes that are moved and never reduced
+	Float32
+	Float64
+	Int32
+	Int64
+	dtypeCount
+)
+
+// Op is a reduction operator.
+type Op uint8
+
+// The operators. Their numbers travel on the wire.
+const (
+	NoOp Op = iota
+	Sum
+	Max
+	Min
+	opCount
+)
+
+type twin func(dst, a, b []byte)
+
+// A vector kernel takes a length in bytes that is a positive multiple of vectorBytes.
+type vector func(dst, a, b *byte, length int)
+
+const vectorBytes = 64
+
+var dtypes = [dtypeCount]struct {
+	name  string
+	size  int
+	float bool
+	twins [opCount]twin
+}{
+	Opaque:  {name: "bytes", size: 1},
+	Float32: {"float32", 4, true, floatTwins[float32]()},
+	Float64: {"float64", 8, true, floatTwins[float64]()},
+	Int32:   {"int32", 4, false, integerTwins[int32]()},
+	Int64:   {"int64", 8, false, integerTwins[int64]()},
+}
+
+var opNames = [opCount]string{NoOp: "none", Sum: "sum", Max: "max", Min: "min"}
+
+// vectors is filled at start-up with what this CPU can run.
+var vectors [dtypeCount][opCount]vector
+
+// Size is the width of an element in bytes, or 0 for an unknown type.
+func (d DType) Size() int {
+	if d >= dtypeCount {
+		return 0
+	}
+	return dtypes[d].size
+}
+
+// IsFloat reports whether the type has NaNs.
+func (d DType) IsFloat() bool { return d < dtypeCount && dtypes[d].float }
+
+func (d DType) String() string {
+	if d >= dtypeCount {
+		return fmt.Sprintf("dtype %d", uint8(d))
+	}
+	return dtypes[d].name
+}
+
+func (o Op) String() string {
+	if o >= opCount {
+		return fmt.Sprintf("operator %d", uint8(o))
+	}
+	return opNames[o]
+}
+
+// Kernel combines buffers of one type with one operator.
+type Kernel struct {
+	vector vector
+	twin   twin
+}
+
+// Lookup finds the kernel for a type and an operator, if that pair is defined.
+func Lookup(d DType, op Op) (Kernel, bool) {
+	if d >= dtypeCount || op >= opCount {
+		return Kernel{}, false
+	}
+	kernel := Kernel{vectors[d][op], dtypes[d].twins[op]}
+	return kernel, kernel.twin != nil
+}
+
+// Apply sets dst[i] = a[i] op b[i]. dst may be a or b, but must not overlap them otherwise.
+func (k Kernel) Apply(dst, a, b []byte) {
+	a, b = a[:len(dst)], b[:len(dst)]
+	bulk := 0
+	if k.vector != nil && len(dst) >= vectorBytes {
+		bulk = len(dst) &^ (vectorBytes - 1)
+		k.vector(&dst[0], &a[0], &b[0], bulk)
+	}
+	if bulk < len(dst) {
+		k.twin(dst[bulk:], a[bulk:], b[bulk:])
+	}
+}

@@ -1,0 +1,82 @@
+package reduce
+
+import (
+	"math"
+	"unsafe"
+)
+
+// The twins are the kernels in plain Go. They finish what the vector kernels leave, and do everything on other CPUs.
+
+type float interface{ float32 | float64 }
+
+type integer interface {
+	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64
+}
+
+func elements[T any](b []byte) []T {
+	var element T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(element)))
+}
+
+func operands[T any](dst, a, b []byte) (d, x, y []T) {
+	d = elements[T](dst)
+	return d, elements[T](a)[:len(d)], elements[T](b)[:len(d)]
+}
+
+// canonical replaces any NaN by the positive quiet one, since payloads depend on operand order and CPU.
+func canonical[T float](v T) T {
+	if v != v {
+		return T(math.Float64frombits(0x7FF8 << 48))
+	}
+	return v
+}
+
+func floatTwins[T float]() [opCount]twin {
+	return [opCount]twin{Sum: sumFloats[T], Max: maxFloats[T], Min: minFloats[T]}
+}
+
+func integerTwins[T integer]() [opCount]twin {
+	return [opCount]twin{Sum: sumIntegers[T], Max: maxIntegers[T], Min: minIntegers[T]}
+}
+
+func sumFloats[T float](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = canonical(x[i] + y[i])
+	}
+}
+
+func maxFloats[T float](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = canonical(max(x[i], y[i]))
+	}
+}
+
+func minFloats[T float](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = canonical(min(x[i], y[i]))
+	}
+}
+
+func sumIntegers[T integer](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = x[i] + y[i]
+	}
+}
+
+func maxIntegers[T integer](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = max(x[i], y[i])
+	}
+}
+
+func minIntegers[T integer](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = min(x[i], y[i])
+	}
+}

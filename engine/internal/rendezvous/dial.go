@@ -1,0 +1,77 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/wire"
+)
+
+const (
+	firstRetry = 2 * time.Millisecond
+	lastRetry  = 200 * time.Millisecond
+)
+
+// Dial connects to a peer, retrying until ctx ends. Its error is a *Fault.
+func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) (Connection, error) {
+	reason, wasRefused := "it did not answer", false
+	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+		connection, err := m.attempt(ctx, peer, purpose)
+		if _, fatal := errors.AsType[*Fault](err); err == nil || fatal {
+			return connection, err
+		}
+		if exhausted(err) && !m.displace(1) {
+			return connection, m.ownFault(err)
+		}
+		// A refusal says more than the failures that follow it, once the peer has given up and stopped listening.
+		if errors.Is(err, errWrongToken) || errors.Is(err, wire.ErrIncompatible) {
+			reason, wasRefused = describe(err), true
+		} else if ctx.Err() == nil && !wasRefused {
+			reason = describe(err)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return Connection{}, &Fault{peer, fmt.Sprintf("rank %d could not connect to %s within connect_timeout (%s); "+
+				"check that it is running, and that the address and port are open to rank %d%s",
+				m.Rank, m.Roster.Name(peer), reason, m.Rank, m.loopbackHint(peer))}
+		}
+	}
+}
+
+func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) (Connection, error) {
+	var theirs wire.Hello
+	conn, err := converse(ctx, "tcp", m.Roster[peer], func(conn net.Conn) (err error) {
+		if theirs, err = m.introduce(conn, m.hello(peer, purpose)); err != nil {
+			return err
+		}
+		return commit(conn)
+	})
+	if err != nil {
+		return Connection{}, err
+	}
+	return m.adopt(conn.(*net.TCPConn), theirs, link.Outgoing)
+}
+
+// converse dials, and runs a handshake that ends when ctx does. It closes the connection if that fails.
+func converse(ctx context.Context, network, address string, handshake func(net.Conn) error) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: handshakeWithin}
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	_ = conn.SetDeadline(time.Now().Add(handshakeWithin))
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if err = handshake(conn); !stop() && err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}

@@ -1,0 +1,117 @@
+package rendezvous
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"silvic-net/engine/internal/wire"
+)
+
+// handshakeWithin is how long a connection may take to prove itself.
+const handshakeWithin = 10 * time.Second
+
+var errWrongToken = errors.New("it does not hold this job's token: it belongs to another job, or to an earlier attempt")
+
+// The single bytes that close a handshake.
+const (
+	refused byte = iota
+	accepted
+)
+
+func (m *Meeting) hello(peer int, purpose wire.Purpose) wire.Hello {
+	hello := wire.Hello{Settings: m.Settings, Purpose: purpose, From: m.Rank, To: peer, Heartbeat: m.Heartbeat}
+	_, _ = rand.Read(hello.Nonce[:]) // it never fails
+	return hello
+}
+
+// introduce is the dialer's half of the handshake. The dialer proves itself first, so that a stranger who connects
+// learns nothing with which to guess the token.
+func (m *Meeting) introduce(conn net.Conn, ours wire.Hello) (wire.Hello, error) {
+	sent := ours.Encode()
+	if _, err := conn.Write(sent); err != nil {
+		return wire.Hello{}, err
+	}
+	theirs, received, err := wire.ReadHello(conn)
+	if err != nil {
+		return theirs, err
+	}
+	if _, err := conn.Write(wire.Proof(m.Token, wire.Dialer, sent, received)); err != nil {
+		return theirs, err
+	}
+	var reply [1 + wire.ProofSize]byte
+	if _, err := io.ReadFull(conn, reply[:]); err != nil {
+		return theirs, err
+	}
+	if reply[0] != accepted || !hmac.Equal(reply[1:], wire.Proof(m.Token, wire.Acceptor, sent, received)) {
+		return theirs, errWrongToken
+	}
+	return theirs, m.compare(ours, theirs, theirs.From)
+}
+
+// challenge is the acceptor's half of the handshake.
+func (m *Meeting) challenge(conn net.Conn) (wire.Hello, error) {
+	theirs, received, err := wire.ReadHello(conn)
+	if errors.Is(err, wire.ErrIncompatible) {
+		// Answer anyway, so that the other side can name the difference too; and let it read that before the close.
+		ours := m.hello(0, wire.Control)
+		_, _ = conn.Write(ours.Encode())
+		_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+		_, _ = io.CopyN(io.Discard, conn, 2*wire.HelloSize)
+	}
+	if err != nil {
+		return theirs, err
+	}
+	ours := m.hello(theirs.From, theirs.Purpose)
+	sent := ours.Encode()
+	if _, err := conn.Write(sent); err != nil {
+		return theirs, err
+	}
+	var proof [wire.ProofSize]byte
+	if _, err := io.ReadFull(conn, proof[:]); err != nil {
+		return theirs, err
+	}
+	if !hmac.Equal(proof[:], wire.Proof(m.Token, wire.Dialer, received, sent)) {
+		_, _ = conn.Write(make([]byte, 1+wire.ProofSize))
+		return theirs, errWrongToken
+	}
+	if _, err := conn.Write(append([]byte{accepted}, wire.Proof(m.Token, wire.Acceptor, received, sent)...)); err != nil {
+		return theirs, err
+	}
+	return theirs, m.compare(theirs, ours, theirs.From)
+}
+
+// compare finds what two holders of the token disagree on. No retry would cure that.
+func (m *Meeting) compare(dialer, acceptor wire.Hello, peer int) error {
+	if name, a, b := dialer.Difference(acceptor.Settings); name != "" {
+		return &Fault{peer, fmt.Sprintf("rank %d has %s %v, but rank %d has %v; give all ranks the same",
+			dialer.From, name, a, acceptor.From, b)}
+	}
+	if dialer.To != acceptor.From {
+		return &Fault{dialer.To, fmt.Sprintf("rank %d dialled %s and reached rank %d; give all ranks the same "+
+			"addresses, in rank order, and each a rank of its own", dialer.From, m.Roster.Name(dialer.To), acceptor.From)}
+	}
+	return nil
+}
+
+// commit is the dialer's last word. Neither side uses a connection without it, so an attempt that the dialer gave
+// up on is never mistaken for the one that it kept.
+func commit(conn net.Conn) error {
+	_, err := conn.Write([]byte{accepted})
+	return err
+}
+
+func awaitCommit(conn net.Conn) error {
+	var word [1]byte
+	if _, err := io.ReadFull(conn, word[:]); err != nil {
+		return err
+	}
+	if word[0] != accepted {
+		return wire.ErrStranger
+	}
+	return nil
+}

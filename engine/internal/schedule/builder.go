@@ -1,0 +1,97 @@
+package schedule
+
+const (
+	// sliceBytes is how much of each chunk a round moves, small enough to be folded and forwarded while in cache.
+	sliceBytes = 256 << 10
+	// maxLanes is how many slices are in flight at once between hosts, to cover the latency.
+	maxLanes = 4
+)
+
+// builder appends transfers to a round.
+//
+// Transfers come in stages, and each waits for the previous stage of its lane: a send for the steps that produced
+// its data, and a step for the sends that still read what it overwrites. Lanes do not wait for each other.
+type builder struct {
+	*Round
+	*Topology
+	*Call
+	index int
+	more  bool
+
+	lane  int
+	after mark
+	ends  [maxLanes]mark
+}
+
+type mark struct{ sends, steps int }
+
+// stage opens the next stage of a lane.
+func (b *builder) stage(lane int) {
+	b.ends[b.lane] = mark{len(b.Sends), len(b.Steps)}
+	b.lane, b.after = lane, b.ends[lane]
+}
+
+func (b *builder) send(peer int, from Span) {
+	b.Sends = append(b.Sends, Send{Peer: peer, From: from, After: b.after.steps})
+}
+
+func (b *builder) step(s Step) {
+	s.After = b.after.sends
+	b.Steps = append(b.Steps, s)
+}
+
+func (b *builder) receive(peer int, to Span) { b.step(Step{Action: Copy, Peer: peer, To: to}) }
+
+func (b *builder) receiveFold(peer int, with, to Span) {
+	b.step(Step{Action: Fold, Peer: peer, With: with, To: to})
+}
+
+func (b *builder) copy(from, to Span) {
+	if to.Length > 0 {
+		b.step(Step{Action: Copy, Peer: Local, From: from, To: to})
+	}
+}
+
+func (b *builder) fold(with, from, to Span) {
+	if to.Length > 0 {
+		b.step(Step{Action: Fold, Peer: Local, With: with, From: from, To: to})
+	}
+}
+
+// extent is a range of bytes that has yet to be placed in a buffer.
+type extent struct{ offset, length int }
+
+func (e extent) in(buffer Buffer) Span { return Span{buffer, e.offset, e.length} }
+
+func (e extent) shift(by int) extent { return extent{e.offset + by, e.length} }
+
+func (b *builder) whole() extent { return extent{0, b.Count * b.Size} }
+
+// chunks is the extent of chunks first to end-1. The first Count % World chunks are one element longer than the rest.
+func (b *builder) chunks(first, end int) extent {
+	base, extra := b.Count/b.World, b.Count%b.World
+	start, stop := first*base+min(first, extra), end*base+min(end, extra)
+	return extent{start * b.Size, (stop - start) * b.Size}
+}
+
+func (b *builder) chunk(c int) extent { return b.chunks(c, c+1) }
+
+// slicer cuts the part of any extent that this round moves.
+type slicer struct{ lanes, first, bytes int }
+
+// slices plans this round of a call whose longest extent has the given length.
+func (b *builder) slices(longest int) slicer {
+	lanes := maxLanes
+	if b.OneHost {
+		lanes = 1
+	}
+	s := slicer{first: b.index * lanes, bytes: max(sliceBytes/b.Size, 1) * b.Size}
+	left := max((longest+s.bytes-1)/s.bytes, 1) - s.first
+	s.lanes, b.more = min(lanes, left), left > lanes
+	return s
+}
+
+func (s slicer) cut(e extent, lane int) extent {
+	start := min((s.first+lane)*s.bytes, e.length)
+	return extent{e.offset + start, min(s.bytes, e.length-start)}
+}

@@ -1,0 +1,114 @@
+// Package schedule turns a call into the transfers that one rank makes for it. It is pure: a schedule is data.
+//
+// A schedule is a series of rounds, built one at a time so that its size does not grow with the buffer's. Every
+// schedule keeps three rules, which the tests check by running it symbolically:
+//
+//   - Element i of chunk c is the left fold of ranks c, c+1, ..., c-1.
+//   - The first frame sent goes to the next rank, and the first received comes from the previous one.
+//   - No rank finishes before it has heard, directly or not, from every other.
+package schedule
+
+import "silvic-net/engine/internal/wire"
+
+// Buffer names the memory that a span lies in.
+type Buffer uint8
+
+// The buffers.
+const (
+	In  Buffer = iota // the caller's input, which may be the same memory as Out
+	Out               // the caller's result
+	Scratch
+	// Blocks is the result of a gather of variable-length blocks, in order of arrival. Its spans count blocks.
+	Blocks
+)
+
+// Limits on what a schedule asks of its executor.
+const (
+	MaxScratch = 9 << 20
+	MaxFold    = 1 << 20 // bytes in a frame that is folded on arrival
+)
+
+// Span is a range of bytes in a buffer.
+type Span struct {
+	Buffer         Buffer
+	Offset, Length int
+}
+
+// Send sends a span as one frame.
+type Send struct {
+	Peer  int
+	From  Span
+	After int // how many of the round's steps must be done first
+}
+
+// Action is what a step does with its payload.
+type Action uint8
+
+// The actions.
+const (
+	Copy Action = iota // To = payload
+	Fold               // To = With op payload
+)
+
+// Local is the peer of a step whose payload is its own From span, not a frame.
+const Local = -1
+
+// Step takes a payload, and writes a span.
+type Step struct {
+	Action         Action
+	Peer           int
+	From, With, To Span
+	After          int // how many of the round's sends must be done before To is written
+}
+
+// Round is two queues, each of which runs in order, and side by side with the other.
+type Round struct {
+	Sends []Send
+	Steps []Step
+}
+
+// Topology is what the ranks agreed when they connected.
+type Topology struct {
+	Rank, World int
+	OneHost     bool // no link has a network's latency
+}
+
+// Call is what a schedule depends on.
+type Call struct {
+	Kind  wire.Kind
+	Count int // elements
+	Size  int // bytes in an element
+}
+
+// Build replaces the contents of r with round number index, and reports whether another round follows.
+func (r *Round) Build(t *Topology, c *Call, index int) (more bool) {
+	r.Sends, r.Steps = r.Sends[:0], r.Steps[:0]
+	b := builder{Round: r, Topology: t, Call: c, index: index}
+	switch c.Kind {
+	case wire.Allreduce:
+		b.allreduce()
+	case wire.AllgatherBytes:
+		b.allgatherBytes()
+	}
+	return b.more
+}
+
+// Peers lists the ranks that this rank may send to and receive from.
+func (t *Topology) Peers() (to, from []int) {
+	if t.World == 1 {
+		return nil, nil
+	}
+	return []int{t.rank(1)}, []int{t.rank(-1)}
+}
+
+// rank is the rank at a distance round the ring from this one, no further than a full turn either way.
+func (t *Topology) rank(distance int) int {
+	switch r := t.Rank + distance; {
+	case r < 0:
+		return r + t.World
+	case r >= t.World:
+		return r - t.World
+	default:
+		return r
+	}
+}

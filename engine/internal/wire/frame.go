@@ -1,0 +1,108 @@
+// Package wire encodes and decodes what ranks send each other: frame headers, the handshake and control messages.
+// It does no I/O of its own. docs/protocol.md gives the layouts.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"silvic-net/engine/internal/reduce"
+)
+
+var le = binary.LittleEndian
+
+// MaxWorld is the largest number of ranks in a group.
+const MaxWorld = 1024
+
+// Kind is a collective.
+type Kind uint8
+
+// The collectives.
+const (
+	Allreduce Kind = iota + 1
+	AllgatherBytes
+)
+
+// Call describes a whole call. Ranks agree on a call if and only if their descriptions are equal.
+type Call struct {
+	Number uint64 // from 1; set-up's own exchanges are 0
+	Kind   Kind
+	Op     reduce.Op
+	DType  reduce.DType
+	Root   uint32
+	Count  uint64 // elements
+	Digest Digest
+}
+
+// Sizes on the wire.
+const (
+	CallSize   = 32
+	HeaderSize = CallSize + 8
+	// PrefixSize is the length that precedes each block in an AllgatherBytes frame.
+	PrefixSize = 8
+)
+
+// Header opens every frame: the call, then the length of the payload.
+type Header [HeaderSize]byte
+
+func (c *Call) put(b []byte) {
+	le.PutUint64(b, c.Number)
+	b[8], b[9], b[10], b[11] = byte(c.Kind), byte(c.Op), byte(c.DType), 0
+	le.PutUint32(b[12:], c.Root)
+	le.PutUint64(b[16:], c.Count)
+	le.PutUint64(b[24:], uint64(c.Digest))
+}
+
+func parseCall(b []byte) Call {
+	return Call{
+		Number: le.Uint64(b),
+		Kind:   Kind(b[8]),
+		Op:     reduce.Op(b[9]),
+		DType:  reduce.DType(b[10]),
+		Root:   le.Uint32(b[12:]),
+		Count:  le.Uint64(b[16:]),
+		Digest: Digest(le.Uint64(b[24:])),
+	}
+}
+
+// SetCall writes the call.
+func (h *Header) SetCall(c *Call) { c.put(h[:]) }
+
+// Call reads the call.
+func (h *Header) Call() Call { return parseCall(h[:]) }
+
+// SetLength writes the payload's length.
+func (h *Header) SetLength(n int) { le.PutUint64(h[CallSize:], uint64(n)) }
+
+// Length reads the payload's length, which is unchecked.
+func (h *Header) Length() uint64 { return le.Uint64(h[CallSize:]) }
+
+// SameCall reports whether two frames belong to the same call.
+func (h *Header) SameCall(other *Header) bool {
+	return [CallSize]byte(h[:]) == [CallSize]byte(other[:])
+}
+
+// PutPrefix writes the length of a block.
+func PutPrefix(b []byte, length int) { le.PutUint64(b, uint64(length)) }
+
+// SplitBlock takes the first length-prefixed block off b.
+func SplitBlock(b []byte) (block, rest []byte, ok bool) {
+	if len(b) < PrefixSize || le.Uint64(b) > uint64(len(b)-PrefixSize) {
+		return nil, nil, false
+	}
+	end := PrefixSize + int(le.Uint64(b))
+	return b[PrefixSize:end], b[end:], true
+}
+
+// String shows the call as its caller wrote it, without its number.
+func (c Call) String() string {
+	array := c.DType.String() + c.Digest.describe(c.Count)
+	switch c.Kind {
+	case Allreduce:
+		return fmt.Sprintf("allreduce(%s, %s)", c.Op, array)
+	case AllgatherBytes:
+		return "allgather_bytes()"
+	default:
+		return fmt.Sprintf("unknown collective %d", c.Kind)
+	}
+}

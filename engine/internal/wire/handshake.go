@@ -1,0 +1,140 @@
+package wire
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+)
+
+// Version is the protocol's version. The magic and the version keep their place in every version.
+const Version = 1
+
+const (
+	magic      = "SILVICNT"
+	prefixSize = len(magic) + 4
+	orderMark  = 0x01020304
+)
+
+// Sizes on the wire.
+const (
+	HelloSize = 88
+	ProofSize = sha256.Size
+)
+
+// Purpose is what a connection is for.
+type Purpose uint8
+
+// The purposes.
+const (
+	Data Purpose = iota + 1
+	Control
+	purposeEnd
+)
+
+// Settings are the options that all ranks must share.
+type Settings struct {
+	World          int
+	MaxGatherBytes int64
+}
+
+// Difference names a setting on which two ranks differ, with both values. The name is empty if they agree.
+func (s Settings) Difference(other Settings) (name string, ours, theirs any) {
+	switch {
+	case s.World != other.World:
+		return "world size", s.World, other.World
+	case s.MaxGatherBytes != other.MaxGatherBytes:
+		return "max_gather_bytes", s.MaxGatherBytes, other.MaxGatherBytes
+	}
+	return "", nil, nil
+}
+
+// Hello is what each end of a connection says of itself.
+type Hello struct {
+	Settings
+	Purpose   Purpose
+	From, To  int
+	Heartbeat time.Duration // the sender's heartbeat timeout
+	Nonce     [16]byte
+}
+
+// Encode lays the hello out.
+func (h *Hello) Encode() []byte {
+	b := make([]byte, HelloSize)
+	copy(b, magic)
+	le.PutUint32(b[8:], Version)
+	binary.NativeEndian.PutUint32(b[12:], orderMark)
+	le.PutUint32(b[16:], uint32(h.World))
+	le.PutUint32(b[20:], uint32(h.From))
+	le.PutUint32(b[24:], uint32(h.To))
+	b[28] = byte(h.Purpose)
+	le.PutUint64(b[32:], uint64(h.MaxGatherBytes))
+	le.PutUint64(b[40:], uint64(h.Heartbeat))
+	copy(b[56:], h.Nonce[:])
+	return b
+}
+
+// ErrStranger is the refusal of a peer that speaks some other protocol.
+var ErrStranger = errors.New("it does not speak the silvic-net protocol")
+
+// ErrIncompatible is wrapped by the refusals of a hello that is ours, but of no use to this rank.
+var ErrIncompatible = errors.New("it is incompatible")
+
+// ReadHello reads a hello, and returns it with the bytes that the proofs cover.
+func ReadHello(r io.Reader) (Hello, []byte, error) {
+	b := make([]byte, HelloSize)
+	if _, err := io.ReadFull(r, b[:prefixSize]); err != nil {
+		return Hello{}, nil, err
+	}
+	if string(b[:len(magic)]) != magic {
+		return Hello{}, nil, ErrStranger
+	}
+	if version := le.Uint32(b[8:]); version != Version {
+		return Hello{}, nil, fmt.Errorf("%w: it speaks protocol version %d and this rank version %d; "+
+			"install the same release everywhere", ErrIncompatible, version, Version)
+	}
+	if _, err := io.ReadFull(r, b[prefixSize:]); err != nil {
+		return Hello{}, nil, err
+	}
+	h := Hello{
+		Settings:  Settings{World: int(le.Uint32(b[16:])), MaxGatherBytes: int64(le.Uint64(b[32:]))},
+		From:      int(le.Uint32(b[20:])),
+		To:        int(le.Uint32(b[24:])),
+		Purpose:   Purpose(b[28]),
+		Heartbeat: time.Duration(le.Uint64(b[40:])),
+		Nonce:     [16]byte(b[56:]),
+	}
+	var fault string
+	switch {
+	case binary.NativeEndian.Uint32(b[12:]) != orderMark:
+		fault = "it has another byte order"
+	case h.World > MaxWorld || h.From >= h.World || h.To >= MaxWorld:
+		fault = fmt.Sprintf("it claims the impossible rank %d of %d, calling rank %d", h.From, h.World, h.To)
+	case h.Purpose == 0 || h.Purpose >= purposeEnd || h.Heartbeat <= 0:
+		fault = "its hello is malformed"
+	default:
+		return h, b, nil
+	}
+	return Hello{}, nil, fmt.Errorf("%w: %s", ErrIncompatible, fault)
+}
+
+// Role tells the two proofs of a connection apart, so that neither can be reflected.
+type Role byte
+
+// The roles.
+const (
+	Dialer   Role = 'D'
+	Acceptor Role = 'A'
+)
+
+// Proof shows that its maker holds the token. It covers both hellos, and so both nonces.
+func Proof(token []byte, role Role, dialerHello, acceptorHello []byte) []byte {
+	mac := hmac.New(sha256.New, token)
+	mac.Write([]byte{byte(role)})
+	mac.Write(dialerHello)
+	mac.Write(acceptorHello)
+	return mac.Sum(nil)
+}

@@ -1,0 +1,108 @@
+// Package bridge is the flat facade over the engine from which gopy generates the Python module. It is private to
+// silvic_net_py, and changes with it.
+//
+// Only integers and strings cross, since gopy leaks or crashes on most else. Objects go by handle, and a function
+// that can fail returns a negative ticket, which TakeError exchanges for the details.
+package bridge
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"silvic-net/engine"
+)
+
+// What a call returns when it has not failed. Any larger value is the size of buffer that a gather needs.
+const (
+	done    = 0
+	again   = 1 // check for signals, then resume
+	news    = 2 // the same, and there are log records to take
+	unusual = 3 // the dtype is not one that the engine knows; nothing has happened
+)
+
+// pauseEvery is the longest that a function here waits before it lets Python check for signals.
+const pauseEvery = 50 * time.Millisecond
+
+var (
+	objects    sync.Map // by handle
+	lastHandle atomic.Int64
+)
+
+// The first timer opens the runtime's poller, and Go aborts the process if it finds no descriptors for that. Have
+// it happen at load, which Python has checked that there is room for.
+func init() { time.AfterFunc(time.Hour, func() {}).Stop() }
+
+func store(object any) int64 {
+	handle := lastHandle.Add(1)
+	objects.Store(handle, object)
+	return handle
+}
+
+func load[T any](handle int64) (T, bool) {
+	object, _ := objects.Load(handle)
+	typed, ok := object.(T)
+	return typed, ok
+}
+
+type failure struct {
+	Cause      engine.Cause
+	Rank, Peer int
+	Call       uint64
+	Message    string
+}
+
+func ticket(err error) int64 { return ticketFor(err, engine.Failure) }
+
+// ticketFor gives a cause to an error that is not the engine's.
+func ticketFor(err error, cause engine.Cause) int64 {
+	f := failure{Cause: cause, Rank: -1, Peer: -1, Message: err.Error()}
+	if e, ok := errors.AsType[*engine.Error](err); ok {
+		f.Cause, f.Rank, f.Peer, f.Call = e.Cause, e.Rank, e.Peer, e.Call
+	}
+	return -store(f)
+}
+
+func closedTicket() int64 { return ticketFor(errors.New("the group is closed"), engine.Usage) }
+
+// guard is deferred by each entry point, so that no panic reaches Python.
+func guard(result *int64) {
+	if p := recover(); p != nil && result != nil {
+		*result = ticket(fmt.Errorf("internal error: %v", p))
+	}
+}
+
+func encode(value any) string {
+	text, _ := json.Marshal(value) // nothing here has a type that could fail
+	return string(text)
+}
+
+// TakeError redeems a ticket, once, for a JSON object.
+func TakeError(ticket int64) string {
+	f, _ := objects.LoadAndDelete(-ticket)
+	return encode(f)
+}
+
+// Descriptors lists, as JSON, the sockets of a listener or a group.
+func Descriptors(handle int64) string {
+	defer guard(nil)
+	var fds []int
+	if listener, ok := load[*engine.Listener](handle); ok {
+		fds = listener.Descriptors()
+	} else if g, ok := formed(handle); ok {
+		fds = g.Descriptors()
+	}
+	return encode(append([]int{}, fds...))
+}
+
+// Close closes a listener or a group, and forgets its handle.
+func Close(handle int64) {
+	defer guard(nil)
+	if object, ok := load[interface{ Close() error }](handle); ok {
+		_ = object.Close()
+		objects.Delete(handle)
+	}
+}

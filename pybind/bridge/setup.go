@@ -1,0 +1,176 @@
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"silvic-net/engine"
+)
+
+// Bind returns the handle of a listener, given a JSON request.
+func Bind(request string) (result int64) {
+	defer guard(&result)
+	var r struct {
+		Host       string
+		Advertised *string
+		Interface  bool // Host may name a network interface
+		Ports      []int
+	}
+	err := json.Unmarshal([]byte(request), &r)
+	if err == nil && r.Interface {
+		r.Host, err = interfaceAddress(r.Host)
+	}
+	var listener *engine.Listener
+	switch {
+	case err != nil:
+	case r.Advertised == nil:
+		listener, err = engine.Bind(r.Host, r.Ports...)
+	default:
+		listener, err = engine.BindAdvertised(r.Host, *r.Advertised, r.Ports...)
+	}
+	if err != nil {
+		return ticketFor(err, engine.Rendezvous)
+	}
+	return store(listener)
+}
+
+// interfaceAddress picks an interface's first IPv4 address, or else its first routable IPv6 one.
+func interfaceAddress(name string) (string, error) {
+	if _, err := netip.ParseAddr(name); err == nil {
+		return name, nil
+	}
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return "", err
+	}
+	var others []string
+	for _, candidate := range interfaces {
+		addresses, _ := candidate.Addrs()
+		var best net.IP
+		for _, address := range addresses {
+			if a, ok := address.(*net.IPNet); ok && !a.IP.IsLinkLocalUnicast() && (best == nil || best.To4() == nil && a.IP.To4() != nil) {
+				best = a.IP
+			}
+		}
+		if best != nil && candidate.Name == name {
+			return best.String(), nil
+		} else if best != nil {
+			others = append(others, fmt.Sprintf("%s (%s)", candidate.Name, best))
+		}
+	}
+	return "", fmt.Errorf("this host has no interface %q with an address; it has %s", name, strings.Join(others, ", "))
+}
+
+// Address is a listener's address.
+func Address(handle int64) string {
+	if listener, ok := load[*engine.Listener](handle); ok {
+		return listener.Address()
+	}
+	return ""
+}
+
+// group is a group that is forming, has formed, or has failed to.
+type group struct {
+	cancel  context.CancelCauseFunc
+	settled chan struct{} // closed once one of the next two is set
+	err     error
+	*engine.TCPCollective
+}
+
+func formed(handle int64) (*group, bool) {
+	g, ok := load[*group](handle)
+	if !ok {
+		return nil, false
+	}
+	select {
+	case <-g.settled:
+		return g, g.err == nil
+	default:
+		return nil, false
+	}
+}
+
+// Connect starts to form a group in the background, given a JSON request, and returns its handle.
+func Connect(listenerHandle int64, request string) (result int64) {
+	defer guard(&result)
+	var r struct {
+		engine.Options
+		Rank      int
+		Addresses []string
+		Token     []byte
+	}
+	if err := json.Unmarshal([]byte(request), &r); err != nil {
+		return ticket(err)
+	}
+	listener, ok := load[*engine.Listener](listenerHandle)
+	if !ok {
+		listener = new(engine.Listener) // which Connect refuses as closed
+	}
+	r.Logger = slog.New(logHandler{})
+	ctx, cancel := context.WithCancelCause(context.Background())
+	g := &group{cancel: cancel, settled: make(chan struct{})}
+	go func() {
+		defer close(g.settled)
+		defer func() {
+			if p := recover(); p != nil {
+				g.err = fmt.Errorf("internal error: %v", p)
+			}
+		}()
+		g.TCPCollective, g.err = engine.Connect(ctx, listener, r.Rank, r.Addresses, r.Token, r.Options)
+	}()
+	return store(g)
+}
+
+// AwaitConnect waits a moment for a group to form.
+func AwaitConnect(handle int64) (result int64) {
+	defer guard(&result)
+	g, ok := load[*group](handle)
+	if !ok {
+		return closedTicket()
+	}
+	select {
+	case <-time.After(pauseEvery):
+		return again
+	case <-g.settled:
+	}
+	if g.err != nil {
+		return ticket(g.err)
+	}
+	return done
+}
+
+// stopForming reports whether the group formed all the same.
+func (g *group) stopForming(reason string) bool {
+	g.cancel(errors.New(reason))
+	<-g.settled
+	return g.err == nil
+}
+
+func (g *group) Close() error {
+	if g.stopForming("it was closed during set-up") {
+		return g.TCPCollective.Close()
+	}
+	return nil
+}
+
+// Abort aborts a group, formed or not. Once it returns, the engine has let go of all buffers.
+func Abort(handle int64, reason string) {
+	defer guard(nil)
+	if g, ok := load[*group](handle); ok && g.stopForming(reason) {
+		g.Abort(reason)
+	}
+}
+
+// SetTimeout changes a group's timeout.
+func SetTimeout(handle, nanoseconds int64) {
+	if g, ok := formed(handle); ok {
+		_ = g.SetTimeout(time.Duration(nanoseconds)) // Python has checked it
+	}
+}

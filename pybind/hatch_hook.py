@@ -1,0 +1,19 @@
+"""Has hatchling build the extension module into every wheel."""
+
+import runpy
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class ExtensionHook(BuildHookInterface):  # type: ignore[type-arg]  # its arity varies by version
+    """Builds the module, and tags the wheel for CPython 3.11 and later."""
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        """Runs before the wheel's files are collected."""
+        built = runpy.run_path(str(Path(self.root, "pybind", "extension.py")))["build"]()
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["artifacts"].append(f"/silvic_net_py/{built.name}")
+        build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")

@@ -1,0 +1,10 @@
+// The statuses of bridge/bridge.go, and the entry point that the generated module calls at import.
+#pragma once
+
+#include <stdlib.h> // for the generated code, since the limited API leaves it out
+
+#include "core_go.h"
+
+enum { STATUS_DONE = 0, STATUS_UNUSUAL = 3 };
+
+int silvic_add_shim(PyObject *module);

@@ -1,0 +1,43 @@
+"""Fast, bit-reproducible CPU collectives for distributed training in Ray actors."""
+
+import importlib as _importlib
+import typing as _typing
+
+from ._collective import TcpCollective
+from ._errors import (
+    AbortedError,
+    CollectiveError,
+    CollectiveTimeoutError,
+    MismatchError,
+    PeerLostError,
+    RendezvousError,
+    SilvicError,
+    UsageError,
+)
+from ._options import new_token
+from ._registry import get_group
+from ._spawn import spawn
+
+__all__ = [
+    "AbortedError",
+    "CollectiveError",
+    "CollectiveTimeoutError",
+    "MismatchError",
+    "PeerLostError",
+    "RendezvousError",
+    "SilvicError",
+    "TcpCollective",
+    "UsageError",
+    "get_group",
+    "new_token",
+    "spawn",
+]
+
+if _typing.TYPE_CHECKING:
+    from . import ray as ray
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("ray",):
+            return _importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

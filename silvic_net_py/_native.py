@@ -1,0 +1,150 @@
+"""The way into the Go engine: loading it, owning its handles, and staying out of it after a fork."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+import weakref
+from typing import Any
+
+from . import _errors
+
+# The statuses of pybind/bridge/bridge.go. A larger one is the size of buffer that a gather needs.
+DONE, AGAIN, NEWS, UNUSUAL = range(4)
+
+# By engine.Cause, from 1.
+_ERRORS = (
+    _errors.CollectiveError,
+    _errors.RendezvousError,
+    _errors.PeerLostError,
+    _errors.MismatchError,
+    _errors.CollectiveTimeoutError,
+    _errors.AbortedError,
+)
+
+log = logging.getLogger("silvic_net_py")
+
+_core: Any = None
+_forked = False
+_handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
+
+
+def core() -> Any:
+    """The extension module, as _core.pyi describes it. A driver never needs to load it."""
+    global _core
+    if _forked:
+        raise _errors.UsageError(
+            "silvic-net cannot be used in a process that was forked from one that had used it: "
+            'start the process with multiprocessing\'s "spawn" method instead'
+        )
+    if _core is None:
+        _check_descriptors()
+        from . import _core as loaded
+
+        _core = loaded
+    return _core
+
+
+def _check_descriptors() -> None:
+    """Go's runtime would end the process if it found no descriptors as it started."""
+    with contextlib.ExitStack() as stack:
+        try:
+            for _ in range(4):
+                stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        except OSError as error:
+            raise _errors.RendezvousError(
+                f"cannot load the engine: {error.strerror}; raise the limit (ulimit -n)"
+            ) from error
+
+
+def take_error(ticket: int) -> _errors.SilvicError:
+    """The exception that a negative result stands for."""
+    failure = json.loads(core().bridge_TakeError(ticket))
+    forward_logs()
+    if not failure["Cause"]:
+        return _errors.UsageError(failure["Message"])
+    return _ERRORS[failure["Cause"] - 1](
+        failure["Message"],
+        rank=failure["Rank"] if failure["Rank"] >= 0 else None,
+        peer=failure["Peer"] if failure["Peer"] >= 0 else None,
+        call=failure["Call"] or None,
+    )
+
+
+def check(result: int) -> int:
+    """Returns a result, unless it stands for an error."""
+    if result < 0:
+        raise take_error(result)
+    return result
+
+
+def forward_logs() -> None:
+    """Passes the engine's log records to `logging`."""
+    for record in json.loads(core().bridge_TakeLogs()):
+        log.log(getattr(logging, record["Level"]), "%s", record["Message"])
+
+
+def abort(handle: int, reason: str) -> None:
+    """Aborts a group, with a reason that is fit to be a C string."""
+    text = reason.replace("\0", " ").encode(errors="replace").decode()
+    core().bridge_Abort(handle, text, False)
+
+
+def attend(handle: int, status: int) -> None:
+    """Does what a paused call needs of Python, beside running signal handlers."""
+    if status == NEWS:
+        forward_logs()
+    if _ray_task_is_cancelled():
+        abort(handle, "its Ray task was cancelled")
+
+
+def _ray_task_is_cancelled() -> bool:
+    ray = sys.modules.get("ray")
+    try:
+        return bool(ray and ray.is_initialized() and ray.get_runtime_context().is_canceled())
+    except (RuntimeError, AttributeError):  # a driver, an async actor, or Ray half imported
+        return False
+
+
+class Handle:
+    """Owns a listener or a group in the engine, and closes it at the latest when collected."""
+
+    def __init__(self, number: int) -> None:
+        self.number = check(number)
+        # Looked up here by each call, so that a fork can take it away at no cost to the others.
+        self.call = core().call
+        self._sockets: list[tuple[int, os.stat_result]] = []
+        self._finalizer = weakref.finalize(self, core().bridge_Close, number, False)
+        _handles.add(self)
+
+    def note_sockets(self) -> None:
+        """Remembers the sockets that a forked child will have to close."""
+        for fd in json.loads(core().bridge_Descriptors(self.number) or "[]"):
+            with contextlib.suppress(OSError):
+                self._sockets.append((fd, os.fstat(fd)))
+
+    def close(self) -> None:
+        """Closes the object, once."""
+        self._finalizer()
+
+    def disown(self) -> None:
+        """Lets go in a forked child, whose copies of the sockets would hide the parent's death."""
+        self._finalizer.detach()
+        self.call = lambda *_: core()
+        while self._sockets:
+            fd, identity = self._sockets.pop()
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.fstat(fd), identity):  # the number may have been reused
+                    os.close(fd)
+
+
+def _after_fork_in_child() -> None:
+    # Go's threads do not survive a fork, so any call into it could hang.
+    global _forked
+    _forked = _core is not None
+    for handle in list(_handles):
+        handle.disown()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,0 +1,103 @@
+"""Checks on the arguments of set-up. They need no engine, so a driver can run them first."""
+
+import dataclasses
+import numbers
+import operator
+import secrets
+from datetime import timedelta
+from typing import Any
+
+from ._errors import UsageError
+
+MAX_WORLD = 1024
+_LONGEST = 50 * 365 * 86400.0  # stands in for longer timeouts, infinity among them
+
+Duration = float | timedelta
+Ports = int | range | None
+
+
+def new_token() -> str:
+    """Makes a secret for the ranks of one job to share."""
+    return secrets.token_hex(32)
+
+
+def integer(name: str, value: Any, low: int, high: int) -> int:
+    """Checks a whole number against inclusive bounds."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if not low <= (number := operator.index(value)) <= high:
+        raise UsageError(f"{name} must be between {low} and {high}, not {number}")
+    return number
+
+
+def text(name: str, value: object) -> str:
+    """Checks for a string."""
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    return value
+
+
+def seconds(name: str, value: object) -> float:
+    """Checks a timeout."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be seconds or a timedelta, not {type(value).__name__}")
+    if not float(value) > 0:
+        raise UsageError(f"{name} must be positive, not {value}")
+    return min(float(value), _LONGEST)
+
+
+def nanoseconds(duration: float) -> int:
+    """A checked timeout, as the engine takes it."""
+    return max(round(duration * 1e9), 1)
+
+
+def port_list(ports: object) -> list[int]:
+    """The ports to try, in order. None at all means any port."""
+    if ports is None:
+        return []
+    if not isinstance(ports, range):
+        if not hasattr(ports, "__index__"):
+            raise TypeError(f"ports must be an int or a range, not {type(ports).__name__}")
+        return [integer("a port", ports, 0, 65535)]
+    if not ports:
+        raise UsageError(f"ports is {ports}, which is empty")
+    return [integer("a port", port, 0, 65535) for port in ports]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The options of `TcpCollective.connect`, checked and with their defaults."""
+
+    timeout: float
+    connect_timeout: float
+    heartbeat_timeout: float
+    max_gather_bytes: int
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "Options":
+        """Checks keyword arguments."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := given.keys() - known:
+            raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(known)}")
+        timeout = seconds("timeout", given.get("timeout", 1800))
+        connect_timeout = given.get("connect_timeout")
+        limit = given.get("max_gather_bytes", 8 << 30)
+        return cls(
+            timeout=timeout,
+            connect_timeout=seconds(
+                "connect_timeout", min(timeout, 300) if connect_timeout is None else connect_timeout
+            ),
+            heartbeat_timeout=seconds("heartbeat_timeout", given.get("heartbeat_timeout", 60)),
+            max_gather_bytes=integer("max_gather_bytes", limit, 1, 2**63 - 1),
+        )
+
+    def for_engine(self) -> dict[str, object]:
+        """The fields of engine.Options."""
+        return {
+            "Timeout": nanoseconds(self.timeout),
+            "ConnectTimeout": nanoseconds(self.connect_timeout),
+            "HeartbeatTimeout": nanoseconds(self.heartbeat_timeout),
+            "MaxGatherBytes": self.max_gather_bytes,
+        }

@@ -1,0 +1,87 @@
+"""A rank's listener, and the forming of its group."""
+
+import base64
+import json
+from collections.abc import Iterable
+from typing import Self
+
+from . import _native, _options
+
+
+class Listener:
+    """Holds a rank's port from `bind` until `connect` takes it over.
+
+    Attributes:
+        address: The "host:port" that peers should dial.
+    """
+
+    def __init__(
+        self, host: str, advertised: str | None, ports: _options.Ports, *, interface: bool = False
+    ) -> None:
+        request = {
+            "Host": _options.text("host", host),
+            "Advertised": advertised,
+            "Interface": interface,
+            "Ports": _options.port_list(ports),
+        }
+        self._handle = _native.Handle(_native.core().bridge_Bind(json.dumps(request)))
+        self._handle.note_sockets()
+        self.address: str = _native.core().bridge_Address(self._handle.number)
+
+    def close(self) -> None:
+        """Frees the port, unless `connect` has taken it over. May be called again."""
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Listener {self.address}>"
+
+
+class Forming:
+    """A group that the engine is forming in the background."""
+
+    def __init__(
+        self,
+        listener: Listener,
+        rank: int,
+        addresses: Iterable[str],
+        token: str | bytes,
+        options: _options.Options,
+    ) -> None:
+        if not isinstance(listener, Listener):
+            raise TypeError(f"listener must come from bind, not be a {type(listener).__name__}")
+        if isinstance(addresses, str | bytes | set | frozenset | dict):
+            raise TypeError("addresses must be a list, with each rank's address in rank order")
+        if not isinstance(token, str | bytes):
+            raise TypeError(f"token must be a str or bytes, not {type(token).__name__}")
+        self.addresses = [_options.text("an address", address) for address in addresses]
+        self.rank = _options.integer("rank", rank, 0, _options.MAX_WORLD - 1)
+        self.options = options
+        secret = token.encode() if isinstance(token, str) else token
+        request = options.for_engine() | {
+            "Rank": self.rank,
+            "Addresses": self.addresses,
+            "Token": base64.b64encode(secret).decode(),
+        }
+        self._listener = listener  # kept from the collector until the engine has taken it over
+        self.handle = _native.Handle(
+            _native.core().bridge_Connect(listener._handle.number, json.dumps(request))
+        )
+
+    def poll(self) -> bool:
+        """Waits up to 50 ms, and tells whether the group has formed. Raises if it never will."""
+        status = _native.check(_native.core().bridge_AwaitConnect(self.handle.number))
+        _native.forward_logs()
+        if status == _native.DONE:
+            self.handle.note_sockets()
+        return status == _native.DONE
+
+    def give_up(self, reason: str) -> None:
+        """Stops, and tells the ranks that it has reached why."""
+        _native.abort(self.handle.number, reason)
+        self.handle.close()

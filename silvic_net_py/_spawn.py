@@ -1,0 +1,165 @@
+"""Runs a function on a group of local processes."""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar
+
+from . import _options, _registry
+from ._collective import TcpCollective
+from ._errors import RendezvousError, summarize
+from ._root_cause import Failures
+
+_T = TypeVar("_T")
+
+# How long processes get to exit by themselves, after success and after failure.
+_EXIT_WITHIN, _EXIT_AFTER_FAILURE = 10.0, 0.3
+
+
+def spawn(
+    fn: Callable[..., _T], num_workers: int, *, args: Iterable[Any] = (), **options: Any
+) -> list[_T]:
+    """Runs `fn(group, *args)` in fresh local processes, and returns the results by rank.
+
+    On a failure it ends them all, and raises the root cause: the function's own exception, else
+    PeerLostError for a process that died, else the CollectiveError. As with multiprocessing, `fn`
+    must be importable, and a script must call this under `if __name__ == "__main__":`.
+    """
+    num_workers = _options.integer("num_workers", num_workers, 1, _options.MAX_WORLD)
+    connect_timeout = _options.Options.parse(options).connect_timeout
+    if not callable(fn):
+        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    try:
+        work = pickle.dumps((fn, tuple(args)))
+    except Exception as error:
+        raise TypeError(
+            f"cannot send fn and args to new processes ({error}): define fn at a module's top level"
+        ) from error
+
+    context = multiprocessing.get_context("spawn")
+    processes: list[BaseProcess] = []
+    pipes: list[Connection] = []
+    patience = _EXIT_AFTER_FAILURE
+    try:
+        for rank in range(num_workers):
+            ours, theirs = context.Pipe()
+            pipes.append(ours)
+            with theirs:
+                process = context.Process(target=_work, args=(rank, theirs), name=f"rank-{rank}")
+                process.start()
+            processes.append(process)
+        addresses = _collect(pipes, processes, connect_timeout)
+        briefing = pickle.dumps((addresses, _options.new_token(), options, work))
+        for pipe in pipes:
+            with contextlib.suppress(OSError):  # _collect reports the death
+                pipe.send_bytes(briefing)
+        results = _collect(pipes, processes, None)
+        patience = _EXIT_WITHIN
+        return results
+    finally:
+        _end(pipes, processes, patience)
+
+
+def _collect(
+    pipes: list[Connection], processes: list[BaseProcess], timeout: float | None
+) -> list[Any]:
+    """Takes one message from each rank."""
+    results: list[Any] = [None] * len(pipes)
+    waiting = dict(enumerate(pipes))
+    failures = Failures()
+    start = time.monotonic()
+    while waiting and failures.patience() != 0:
+        if timeout is not None and not failures and time.monotonic() - start > timeout:
+            late = min(waiting)
+            raise RendezvousError(f"rank {late} did not start within connect_timeout", peer=late)
+        # A pipe stays open after its process has died if that had forked, so look at both.
+        wait(waiting.values(), 0.1)
+        for rank, pipe in list(waiting.items()):
+            alive = processes[rank].is_alive()
+            if alive and not pipe.poll():
+                continue
+            del waiting[rank]
+            try:
+                if not pipe.poll():
+                    raise EOFError
+                succeeded, value = pipe.recv()
+            except (EOFError, OSError):
+                failures.died(rank, _describe_exit(processes[rank]))
+            else:
+                if succeeded:
+                    results[rank] = value
+                else:
+                    failures.raised(value)
+    if failures:
+        raise failures.root_cause()
+    return results
+
+
+def _describe_exit(process: BaseProcess) -> str:
+    process.join(1)
+    if process.exitcode is not None and process.exitcode < 0:
+        return f"its process was killed by signal {-process.exitcode}"
+    return f"its process exited with status {process.exitcode}"
+
+
+def _end(pipes: list[Connection], processes: list[BaseProcess], patience: float) -> None:
+    for pipe in pipes:
+        pipe.close()
+    deadline = time.monotonic() + patience
+    try:
+        for process in processes:
+            process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.join()
+            process.close()
+
+
+def _work(rank: int, pipe: Connection) -> None:
+    """The life of one rank's process."""
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    group = None
+    try:
+        listener = TcpCollective.bind("127.0.0.1")
+        pipe.send((True, listener.address))
+        addresses, token, options, work = pickle.loads(pipe.recv_bytes())
+        fn, args = pickle.loads(work)
+        group = TcpCollective.connect(listener, rank, addresses, token, **options)
+        _registry.groups["default"] = group
+        result = fn(group, *args)
+        group.close()
+        pipe.send((True, result))
+    except BaseException as error:
+        if group is not None:
+            group.abort(f"it raised {summarize(error)}")
+        with contextlib.suppress(OSError):  # the parent has stopped listening
+            pipe.send((False, _portable(error, rank)))
+
+
+def _portable(error: BaseException, rank: int) -> BaseException:
+    """The error with its traceback as a note, or a stand-in if it does not survive pickling."""
+    note = f"On rank {rank}:\n{''.join(traceback.format_exception(error)).rstrip()}"
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(summarize(error))
+    if isinstance(error, SystemExit):
+        error = RuntimeError(f"rank {rank} called sys.exit({error.code!r})")
+    error.add_note(note)
+    return error
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGKILL)

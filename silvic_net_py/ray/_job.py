@@ -1,0 +1,225 @@
+"""The driver's side: it collects addresses, hands out the token, and finds root causes."""
+
+import contextlib
+import dataclasses
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import ray
+from ray.exceptions import RayActorError, RayTaskError
+
+from .. import _options
+from .._errors import CollectiveError, RendezvousError, SilvicError, UsageError, summarize
+from .._root_cause import Failures
+from . import _actor
+
+# How long the driver waits for an actor that may be busy to act on an abort or a close.
+_BRIEFLY = 1.0
+# How long after its deadline a rank's own account of a failed set-up may take to arrive.
+_REPORT_WITHIN = 3.0
+
+Actor = Any
+Ref = Any
+
+
+def connect(
+    actors: Iterable[Actor],
+    *,
+    name: str = "default",
+    interface: str | None = None,
+    ports: _options.Ports = None,
+    **options: Any,
+) -> "Job":
+    """Joins actors into a group, in which each one's rank is its index.
+
+    Each binds on its node's IP, or on the named `interface`; "0.0.0.0" listens everywhere and
+    advertises the node's IP. The options are those of `TcpCollective.connect`.
+    """
+    job = Job(plan(name, interface, ports, options))
+    job._form(_check_actors(actors), replaces=None)
+    return job
+
+
+def plan(
+    name: str, interface: str | None, ports: _options.Ports, options: dict[str, Any]
+) -> _actor.Attempt:
+    """Checks a job's settings."""
+    _options.port_list(ports)
+    if interface is not None:
+        _options.text("interface", interface)
+    parsed = _options.Options.parse(options)
+    return _actor.Attempt("", _options.text("name", name), interface, ports, parsed)
+
+
+def _check_actors(actors: Iterable[Actor]) -> list[Actor]:
+    actors = list(actors)
+    _options.integer("the number of actors", len(actors), 1, _options.MAX_WORLD)
+    ranks: dict[object, int] = {}
+    for rank, actor in enumerate(actors):
+        if not hasattr(actor, "__ray_call__") or not hasattr(actor, "_actor_id"):
+            raise TypeError(f"rank {rank} is a {type(actor).__name__}, not a Ray actor's handle")
+        if (first := ranks.setdefault(actor._actor_id, rank)) != rank:
+            raise UsageError(f"ranks {first} and {rank} are the same actor")
+    return actors
+
+
+def _is_death(error: BaseException) -> bool:
+    """Whether the task's own actor died, and not one that the task called."""
+    return isinstance(error, RayActorError) and not isinstance(error, RayTaskError)
+
+
+class Job:
+    """The driver's hold on a group of actors. Get one from `connect`."""
+
+    def __init__(self, attempt: _actor.Attempt) -> None:
+        self._attempt = attempt
+        self._actors: list[Actor] = []
+        self._closed = False
+
+    @property
+    def actors(self) -> list[Actor]:
+        """The actors, by rank."""
+        return list(self._actors)
+
+    def get(self, refs: Iterable[Ref]) -> list[Any]:
+        """Like `ray.get`, for one ref per rank.
+
+        On the first failure it ends the group, which releases the other ranks, and raises the
+        root cause: the user's own exception, else PeerLostError for a dead actor, else the
+        CollectiveError.
+        """
+        refs = list(refs)
+        waiting = {ref: rank for rank, ref in enumerate(refs)}
+        if len(refs) != len(self._actors) or len(waiting) != len(refs):
+            raise UsageError(
+                f"job.get takes one ref for each of the {len(self._actors)} ranks, "
+                f"but got {len(waiting)} different ones"
+            )
+        results: list[Any] = [None] * len(refs)
+        failures = Failures()
+        try:
+            while waiting and (patience := failures.patience()) != 0:
+                for ref in ray.wait(list(waiting), timeout=patience)[0]:
+                    rank = waiting.pop(ref)
+                    try:
+                        results[rank] = ray.get(ref)
+                    except Exception as error:
+                        if not failures:
+                            self._end_group(rank, error, waiting)
+                        if _is_death(error):
+                            failures.died(rank, "its actor died", error)
+                        else:
+                            failures.raised(error)
+        except KeyboardInterrupt:
+            _cancel(waiting)
+            self._tell_all(_actor.abort, "the driver was interrupted")
+            raise
+        if failures:
+            raise failures.root_cause()
+        return results
+
+    def close(self) -> None:
+        """Closes the groups and leaves the actors alive. A busy actor closes once it is free."""
+        if not self._closed:
+            self._closed = True
+            self._release(self._actors)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._closed else "open"
+        return f"<Job {self._attempt.name!r}, {len(self._actors)} ranks, {state}>"
+
+    def _tell(self, actor: Actor, task: Callable[..., object], *args: object) -> Ref:
+        return actor.__ray_call__.remote(task, self._attempt, *args)
+
+    def _tell_all(self, task: Callable[..., object], *args: object) -> list[Ref]:
+        return [self._tell(actor, task, *args) for actor in self._actors]
+
+    def _release(self, answering: list[Actor]) -> None:
+        """Releases every actor, and waits briefly for those that may answer."""
+        if not ray.is_initialized():  # Ray has shut down; to send a task would start another
+            return
+        refs = zip(self._actors, self._tell_all(_actor.release), strict=True)
+        if awaited := [ref for actor, ref in refs if actor in answering]:
+            ray.wait(awaited, num_returns=len(awaited), timeout=_BRIEFLY)
+
+    def _end_group(self, rank: int, error: Exception, running: Iterable[Ref]) -> None:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if not isinstance(error, CollectiveError) and not _is_death(error):
+            # That actor is free now. If it aborts first, it is the one that the others name.
+            aborted = self._tell(self._actors[rank], _actor.abort, f"it raised {summarize(cause)}")
+            if not ray.wait([aborted], timeout=_BRIEFLY)[0]:
+                _cancel(running)
+        self._tell_all(_actor.abort, f"the driver saw rank {rank} fail with {summarize(cause)}")
+
+    def _form(self, actors: list[Actor], replaces: _actor.Attempt | None) -> None:
+        self._actors = actors
+        self._attempt = dataclasses.replace(self._attempt, key=uuid.uuid4().hex)
+        timeout = self._attempt.options.connect_timeout
+        addresses: dict[int, str] = {}
+        try:
+            self._run_on_all(lambda _: (_actor.bind, replaces), addresses, timeout)
+            roster, token = [addresses[rank] for rank in range(len(actors))], _options.new_token()
+            joined: dict[int, bool] = {}
+            self._run_on_all(
+                lambda rank: (_actor.join, rank, roster, token), joined, timeout + _REPORT_WITHIN
+            )
+        except BaseException as error:
+            absent = error.peer if isinstance(error, RendezvousError) else None
+            self._release([actor for rank, actor in enumerate(actors) if rank != absent])
+            raise
+
+    def _run_on_all(
+        self, task_for: Callable[[int], tuple[Any, ...]], results: dict[int, Any], timeout: float
+    ) -> None:
+        """Runs a set-up task on each actor, again and again until it gives a true result."""
+        deadline = time.monotonic() + timeout
+        waiting = {self._tell(a, *task_for(rank)): rank for rank, a in enumerate(self._actors)}
+        while waiting:
+            ready, _ = ray.wait(list(waiting), timeout=max(deadline - time.monotonic(), 0))
+            if not ready:
+                raise _no_answer(sorted(waiting.values()), self._attempt.options.connect_timeout)
+            rank = waiting.pop(ready[0])
+            if result := _set_up_result(ready[0], rank):
+                results[rank] = result
+            else:
+                waiting[self._tell(self._actors[rank], *task_for(rank))] = rank
+
+
+def _cancel(refs: Iterable[Ref]) -> None:
+    for ref in refs:
+        with contextlib.suppress(Exception):  # it is not a task's, or not this driver's
+            ray.cancel(ref, recursive=False)
+
+
+def _no_answer(ranks: list[int], timeout: float) -> RendezvousError:
+    others = f" (nor did {', '.join(map(str, ranks[1:9]))})" if ranks[1:] else ""
+    return RendezvousError(
+        f"rank {ranks[0]} did not answer within connect_timeout, {timeout:g} s{others}: its actor "
+        "has not started or is busy; see in `ray status` whether the cluster has room for it",
+        peer=ranks[0],
+    )
+
+
+def _set_up_result(ref: Ref, rank: int) -> Any:
+    """The result of a set-up task, or an error of ours that names the rank."""
+    try:
+        return ray.get(ref)
+    except Exception as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, UsageError):
+            raise UsageError(f"rank {rank}: {cause}") from None
+        if isinstance(cause, CollectiveError) and cause.rank is not None:
+            raise cause from None
+        if _is_death(error):
+            reason = "its actor died"
+        else:
+            reason = str(cause) if isinstance(cause, SilvicError) else summarize(cause)
+        raise RendezvousError(f"rank {rank} could not join: {reason}", peer=rank) from error
