@@ -97,7 +97,9 @@ def build() -> Path:
         shutil.copy(source, GENERATED)
     run("go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", TARGET.name, ".")
     # A rename leaves the old file whole for any process that has it loaded.
-    return (GENERATED / TARGET.name).replace(TARGET)
+    (GENERATED / TARGET.name).replace(TARGET)
+    shutil.rmtree(GENERATED)
+    return TARGET
 
 
 if __name__ == "__main__":

@@ -1,0 +1,83 @@
+# Every target sets up what it needs inside this folder. Only test-network needs root.
+PYTHON ?= python3
+BIN := .venv/bin
+CORE := silvic_net_py/_core.abi3.so
+CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/*.[ch]) \
+	$(filter-out %_test.go,$(shell find engine pybind/bridge -name '*.go' -o -name '*.[sh]'))
+GOLANGCI := .tools/golangci-lint
+CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
+
+.PHONY: example test lint wheel bench clean tools micromamba
+
+example: $(CORE) .venv/has-examples
+	$(BIN)/python examples/ray_train.py
+
+test: $(CORE) .venv/has-tests
+	go test -race ./...
+	$(BIN)/pytest
+
+lint: $(GOLANGCI) .venv/has-lint
+	test -z "$$(gofmt -l engine pybind/bridge | tee /dev/stderr)"
+	$(GOLANGCI) run
+	for system in linux darwin; do for cpu in amd64 arm64; do GOOS=$$system GOARCH=$$cpu go vet ./... || exit; done; done
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+# The wheel is built from the sdist, which shows that the sdist is whole.
+wheel: .venv/has-wheel
+	rm -rf build dist
+	$(BIN)/python -m build --outdir build
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/*.whl
+	mv build/*.tar.gz dist
+
+bench: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/mpich/ready .tools/torch/ready
+	$(BIN)/python bench/run.py $(BENCH)
+
+clean:
+	rm -rf .venv .tools build dist $(CORE)
+
+tools:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "silvic-net needs Python 3.11 or later: set PYTHON=")'
+	@$(PYTHON) -c 'import runpy; runpy.run_path("pybind/extension.py")["check_tools"]()'
+
+micromamba:
+	@command -v micromamba >/dev/null || { echo "This target needs micromamba, to install from conda-forge." >&2; exit 1; }
+
+.venv/ready: pyproject.toml | tools
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q 'pip>=25.1' pybindgen==0.22.1
+	$(BIN)/pip install -q -e .
+	touch $@ $(CORE)
+
+$(CORE): $(CORE_SOURCES) | .venv/ready
+	$(BIN)/python pybind/extension.py
+
+.venv/has-examples: .venv/ready
+	$(BIN)/pip install -q -e '.[examples]'
+	touch $@
+
+.venv/has-tests: .venv/has-examples
+	$(BIN)/pip install -q --group test
+	touch $@
+
+.venv/has-lint: .venv/has-tests
+	$(BIN)/pip install -q --group lint
+	touch $@
+
+.venv/has-wheel: .venv/ready
+	$(BIN)/pip install -q --group wheel
+	touch $@
+
+$(GOLANGCI):
+	GOBIN="$(CURDIR)/.tools" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+.tools/openmpi/ready .tools/mpich/ready: | micromamba
+	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy mpi4py $(notdir $(@D))
+	touch $@
+
+.tools/torch/ready: | micromamba
+	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy pip pytorch-cpu
+	$(@D)/bin/python -m pip install -q 'pip>=25.1'
+	$(@D)/bin/python -m pip install -q ray --group test
+	touch $@

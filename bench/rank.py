@@ -1,0 +1,77 @@
+"""One rank of one library. It sleeps until run.py asks for a check or a measurement."""
+
+import functools
+import json
+import sys
+from multiprocessing.connection import Client
+from typing import Any
+
+import numpy as np
+
+import silvic_net_py as sn
+from silvic_net_py._bench import measure
+from silvic_net_py._buffers import Array
+
+
+class Mpi:
+    """Open MPI or MPICH, through mpi4py."""
+
+    def __init__(self) -> None:
+        from mpi4py import MPI
+
+        self.mpi, self.comm = MPI, MPI.COMM_WORLD
+        self.rank: int = self.comm.rank
+        self.world_size: int = self.comm.size
+
+    def prepare(self, collective: str, a: Array) -> measure.Prepared:
+        """Binds a collective to this rank's input."""
+        if collective == "allgather_bytes":
+            # The one call of mpi4py's that takes blocks of any lengths.
+            call = functools.partial(self.comm.allgather, a.tobytes())
+            return call, lambda blocks: np.frombuffer(b"".join(blocks), a.dtype)
+        return functools.partial(self.comm.Allreduce, self.mpi.IN_PLACE, a), lambda _: a
+
+
+class Gloo:
+    """Gloo, through a module with the allreduce of torch.distributed."""
+
+    def __init__(self, rank: int, world_size: int, allreduce: Any) -> None:
+        self.rank, self.world_size, self.allreduce = rank, world_size, allreduce
+
+    def prepare(self, collective: str, a: Array) -> measure.Prepared:
+        """Binds an allreduce to this rank's input."""
+        import torch
+
+        return functools.partial(self.allreduce, torch.from_numpy(a)), lambda _: a
+
+
+def serve(driver: Any, library: measure.Library) -> None:
+    """Answers the driver until it hangs up."""
+    driver.send(None)
+    while request := driver.recv():
+        case, calls = request
+        driver.send(measure.measure(library, case, calls) if calls else measure.check(library, case))
+
+
+def main(socket: str, kind: str, settings: dict[str, Any]) -> None:
+    """Joins the other ranks."""
+    driver = Client(socket)
+    rank, world_size = driver.recv()
+    library: measure.Library
+    if kind == "mpi":
+        library = Mpi()
+    elif kind == "gloo":
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo", f"file://{socket}.store", rank=rank, world_size=world_size)
+        library = Gloo(rank, world_size, dist.all_reduce)
+    else:
+        listener = sn.TcpCollective.bind("127.0.0.1")
+        driver.send(listener.address)
+        group = sn.TcpCollective.connect(listener, rank, *driver.recv(), **settings)
+        library = measure.Silvic(group)
+    serve(driver, library)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]))

@@ -1,0 +1,185 @@
+package engine
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// foldInOrder states the fold order afresh: chunk c starts at rank c, and goes round the ring.
+func foldInOrder[T Number](inputs [][]T, op Op) []T {
+	world, n := len(inputs), len(inputs[0])
+	result := make([]T, 0, n)
+	for chunk := range world {
+		for range (n + world - 1 - chunk) / world {
+			i := len(result)
+			acc := inputs[chunk][i]
+			for k := 1; k < world; k++ {
+				switch x := inputs[(chunk+k)%world][i]; op {
+				case Sum:
+					acc += x
+				case Max:
+					acc = max(acc, x)
+				case Min:
+					acc = min(acc, x)
+				}
+			}
+			if acc != acc {
+				acc = T(math.Float64frombits(0x7FF8 << 48))
+			}
+			result = append(result, acc)
+		}
+	}
+	return result
+}
+
+// sample has values of many magnitudes, so that a float sum in any other order differs, and integer sums wrap.
+func sample[T Number](random *rand.Rand, n int) []T {
+	special := []float64{math.NaN(), math.Inf(1), math.Inf(-1), 0, math.Copysign(0, -1)}
+	data := make([]T, n)
+	for i := range data {
+		switch bits := random.Uint64(); {
+		case T(1)/2 == 0:
+			data[i] = T(bits)
+		case bits%64 == 0:
+			data[i] = T(special[random.IntN(len(special))])
+		default:
+			data[i] = T(float64(int32(bits>>32)) / float64(uint32(bits)>>(bits>>8%24)|1))
+		}
+	}
+	return data
+}
+
+func checkAllreduce[T Number](t require.TestingT, group []*TCPCollective, seed uint64, n int, op Op) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	data := make([][]T, len(group))
+	for r := range data {
+		data[r] = sample[T](random, n)
+	}
+	want := foldInOrder(data, op)
+	allSucceed(t, together(len(group), func(r int) error { return Allreduce(group[r], data[r], op) }))
+	for r := range data {
+		require.True(t, bytes.Equal(asBytes(want), asBytes(data[r])), "rank %d, %d of %T, op %d", r, n, want, op)
+	}
+}
+
+func eachWorld(t *testing.T, test func(t *testing.T, group []*TCPCollective)) {
+	eachMode(t, func(t *testing.T, options Options) {
+		for world := 1; world <= 9; world++ {
+			t.Run(fmt.Sprint(world), func(t *testing.T) { test(t, newGroup(t, world, options)) })
+		}
+	})
+}
+
+func TestAllreduceFoldsInOrderOnBothSidesOfEveryThreshold(t *testing.T) {
+	eachWorld(t, func(t *testing.T, group []*TCPCollective) {
+		world := len(group)
+		thresholds := []int{1, world, 4096 / 8}
+		if world <= 3 {
+			const slice = 256 << 10 / 8
+			thresholds = append(thresholds, world*slice, 4*world*slice)
+		}
+		for _, threshold := range thresholds {
+			for n := threshold - 1; n <= threshold+1; n++ {
+				checkAllreduce[float64](t, group, uint64(n), n, Sum)
+			}
+		}
+	})
+}
+
+func TestAllreduceFoldsInOrderForAnyTypeOperatorAndLength(t *testing.T) {
+	checks := []func(require.TestingT, []*TCPCollective, uint64, int, Op){
+		checkAllreduce[float32], checkAllreduce[float64], checkAllreduce[int32], checkAllreduce[int64],
+	}
+	eachWorld(t, func(t *testing.T, group []*TCPCollective) {
+		rapid.Check(t, func(t *rapid.T) {
+			check := checks[rapid.IntRange(0, len(checks)-1).Draw(t, "type")]
+			op := rapid.SampledFrom([]Op{Sum, Max, Min}).Draw(t, "op")
+			check(t, group, rapid.Uint64().Draw(t, "seed"), rapid.IntRange(0, 3000).Draw(t, "n"), op)
+		})
+	})
+}
+
+func TestAllgatherBytesDeliversBlocksOfAnyLengths(t *testing.T) {
+	eachWorld(t, func(t *testing.T, group []*TCPCollective) {
+		random := rand.New(rand.NewPCG(3, 0))
+		for range 12 {
+			world := len(group)
+			blocks, got := make([][]byte, world), make([][][]byte, world)
+			for r := range blocks {
+				blocks[r] = asBytes(sample[int32](random, random.IntN(1<<random.IntN(18))))
+				blocks[r] = blocks[r][:max(len(blocks[r])-random.IntN(4), 0)]
+			}
+			allSucceed(t, together(world, func(r int) error {
+				return group[r].AllgatherBytes(blocks[r], func(_ int, block []byte) { got[r] = append(got[r], bytes.Clone(block)) })
+			}))
+			for r := range got {
+				require.True(t, slices.EqualFunc(blocks, got[r], bytes.Equal))
+			}
+		}
+	})
+}
+
+func TestAGatherPastTheLimitFailsOnEveryRank(t *testing.T) {
+	eachMode(t, func(t *testing.T, options Options) {
+		options.MaxGatherBytes = 1000
+		group := newGroup(t, 4, options)
+		gather := func(sizes ...int) []error {
+			return together(4, func(r int) error { return group[r].AllgatherBytes(make([]byte, sizes[r]), func(int, []byte) {}) })
+		}
+		allSucceed(t, gather(100, 0, 900, 0))
+		for _, err := range gather(100, 0, 900, 1) {
+			asError(t, err, Failure, -1, "max_gather_bytes (1000)")
+		}
+	})
+}
+
+func TestASteadyStateAllreduceAllocatesNothing(t *testing.T) {
+	eachMode(t, func(t *testing.T, options Options) {
+		for _, n := range []int{1, 100_000} {
+			const runs = 200
+			group := newGroup(t, 3, options)
+			var allocations float64
+			allSucceed(t, together(3, func(r int) (err error) {
+				data := make([]float64, n)
+				call := func() { err = group[r].AllreduceSumF64(data) }
+				if r == 0 {
+					allocations = testing.AllocsPerRun(runs, call) // of all goroutines
+					return err
+				}
+				for range runs + 1 {
+					call()
+				}
+				return err
+			}))
+			require.Zero(t, allocations)
+		}
+	})
+}
+
+func TestAWorldOfOneOpensNoConnections(t *testing.T) {
+	require.Empty(t, newGroup(t, 1, Options{})[0].Descriptors())
+}
+
+func TestBadCallsAreRefusedAndLeaveTheGroupUsable(t *testing.T) {
+	group := newGroup(t, 2, Options{})
+	data := make([]byte, 32)
+	for text, call := range map[string]Call{
+		"unknown collective": {},
+		"cannot reduce":      {Kind: KindAllreduce, DType: Float64, Op: 99},
+		"do not fit":         {Kind: KindAllreduce, DType: Float64, Op: Sum, In: data[:12], Out: data[:12]},
+		"overlap":            {Kind: KindAllreduce, DType: Float64, Op: Sum, In: data[:16], Out: data[8:24]},
+	} {
+		for _, c := range group {
+			_, err := c.Start(&call)
+			asError(t, err, Usage, -1, text)
+		}
+	}
+	requireWorking(t, group)
+}

@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"log/slog"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"silvic-net/engine/internal/wire"
+)
+
+func sumOf(c *TCPCollective, n int) error { return c.AllreduceSumF64(make([]float64, n)) }
+
+func TestCallsThatOpenWithFramesOfOneLengthStillMismatch(t *testing.T) {
+	eachMode(t, func(t *testing.T, options Options) {
+		group := newGroup(t, 2, options)
+		for _, err := range together(2, func(r int) error { return sumOf(group[r], 500*(r+1)) }) {
+			asError(t, err, Mismatch, -1, "allreduce(sum, float64[500])", "allreduce(sum, float64[1000])")
+		}
+	})
+}
+
+func TestEveryLaterCallFailsTheSameWay(t *testing.T) {
+	eachMode(t, func(t *testing.T, options Options) {
+		group := newGroup(t, 5, options)
+		requireWorking(t, group)
+		group[3].Abort("out of patience")
+		for r, err := range together(5, func(r int) error { return sumOf(group[r], 1) }) {
+			e := asError(t, err, Aborted, 3, "out of patience")
+			require.Equal(t, [2]int{r, 2}, [2]int{e.Rank, int(e.Call)})
+			require.Same(t, e, sumOf(group[r], 7))
+			require.Empty(t, group[r].Descriptors())
+		}
+	})
+}
+
+func TestCloseReleasesACallOnAnotherGoroutine(t *testing.T) {
+	group := newGroup(t, 2, Options{})
+	progress, err := group[0].Start(&Call{Kind: KindAllreduce, Op: Sum, DType: Float64})
+	require.NoError(t, err)
+	go func() { _ = group[0].Close() }()
+	for err == nil && !progress.Done {
+		progress, err = group[0].Resume(nil)
+	}
+	asError(t, err, Usage, -1, "closed")
+}
+
+// Row 7: a peer that holds the token goes on to send nonsense.
+func TestAHugeFrameLengthIsRefusedWithoutAllocating(t *testing.T) {
+	for kind, cause := range map[wire.Kind]Cause{wire.Allreduce: Mismatch, wire.AllgatherBytes: Failure} {
+		eachMode(t, func(t *testing.T, options Options) {
+			group := newGroup(t, 2, options)
+			description, call := wire.Call{Number: 1}, Call{Kind: Kind(kind), Op: Sum, DType: Float64, Out: make([]byte, 64)}
+			if kind == wire.Allreduce {
+				call.In = call.Out
+			}
+			require.Nil(t, call.describe(&description))
+			var header wire.Header
+			header.SetCall(&description)
+			header.SetLength(1 << 62)
+			_, err := group[1].x.out[0].Move(header[:], nil)
+			require.NoError(t, err)
+
+			progress, err := group[0].Start(&call)
+			require.Zero(t, progress.Need)
+			var e *Error
+			require.ErrorAs(t, err, &e)
+			require.Equal(t, cause, e.Cause)
+			require.ErrorContains(t, err, "461168601842738")
+		})
+	}
+}
+
+func TestABrokenDataLinkBetweenLiveRanksNamesItsEnds(t *testing.T) {
+	group := newGroup(t, 2, Options{})
+	broken := group[0].x.out[1]
+	group[0].x.out[1] = nil
+	broken.Close()
+	asError(t, sumOf(group[1], 1), PeerLost, 0, "the connection between rank 1 and rank 0")
+}
+
+func TestAPanicInACallFailsTheGroupAndNotTheProcess(t *testing.T) {
+	group := newGroup(t, 2, Options{})
+	hidden := group[0].x.out
+	group[0].x.out = nil
+	defer hidden[1].Close()
+	for _, err := range together(2, func(r int) error { return sumOf(group[r], 1) }) {
+		asError(t, err, Failure, 0, "internal error on rank 0")
+	}
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) count(text string) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return strings.Count(b.text.String(), text)
+}
+
+func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
+
+func TestALongWaitLogsTheLateRankOnce(t *testing.T) {
+	defer func(usual time.Duration) { warnAfter = usual }(warnAfter)
+	warnAfter = 20 * time.Millisecond
+	var log logBuffer
+	group := newGroup(t, 3, Options{Logger: log.logger()})
+	const warning = "is alive but has not started call 1"
+	allSucceed(t, together(3, func(r int) error {
+		if r == 2 {
+			assert.Eventually(t, func() bool { return log.count(warning) == 2 }, deadline, time.Millisecond)
+			time.Sleep(10 * warnAfter)
+		}
+		return sumOf(group[r], 1)
+	}))
+	require.Equal(t, 2, log.count(warning))
+	require.Equal(t, 2, log.count("waiting in call 1: rank 2"))
+}
+
+func openDescriptors(t *testing.T) int {
+	entries, err := os.ReadDir("/dev/fd")
+	require.NoError(t, err)
+	return len(entries)
+}
+
+func TestClosedFailedAndCollectedGroupsLeaveNothingBehind(t *testing.T) {
+	endings := map[string]func(*TCPCollective) error{
+		"closed":    (*TCPCollective).Close,
+		"collected": func(*TCPCollective) error { return nil },
+		"failed": func(c *TCPCollective) error {
+			if sumOf(c, c.Rank()) == nil {
+				return errors.New("the calls matched")
+			}
+			return nil
+		},
+	}
+	eachMode(t, func(t *testing.T, options Options) {
+		for name, end := range endings {
+			goroutines, descriptors := runtime.NumGoroutine(), openDescriptors(t)
+			listeners, addresses := bindAll(t, 4, "127.0.0.1")
+			kept := make([]*TCPCollective, 4)
+			allSucceed(t, together(4, func(r int) error {
+				c, err := Connect(t.Context(), listeners[r], r, addresses, token, options)
+				if err != nil {
+					return err
+				}
+				if name != "collected" {
+					kept[r] = c
+				}
+				return end(c)
+			}))
+			for start := time.Now(); runtime.NumGoroutine() > goroutines || openDescriptors(t) > descriptors; runtime.GC() {
+				require.Less(t, time.Since(start), deadline, name)
+			}
+			runtime.KeepAlive(kept)
+		}
+	})
+}

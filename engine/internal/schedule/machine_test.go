@@ -1,0 +1,154 @@
+package schedule
+
+import (
+	"fmt"
+	"math/rand/v2"
+)
+
+// value is an element, symbolically: element index of the inputs of n ranks, folded round the ring from first on.
+// The zero value is garbage.
+type value struct{ index, first, n int32 }
+
+// fold gives garbage unless one operand is the very rank that the other's fold needs next. Operators commute.
+func fold(a, b value, world int) value {
+	for range 2 {
+		if a.n > 0 && b.n == 1 && a.index == b.index && int(a.first+a.n)%world == int(b.first) {
+			return value{a.index, a.first, a.n + 1}
+		}
+		a, b = b, a
+	}
+	return value{}
+}
+
+type frame struct {
+	call   *Call
+	length int
+	values []value
+	heard  uint64 // the ranks that the sender had heard from
+}
+
+// machine runs one rank's schedule by the executor's rules.
+type machine struct {
+	call          *Call
+	rounds        []Round
+	memory        [Blocks + 1][]value // nil, when only the flow of frames is of interest
+	inbox         map[int][]frame
+	staged        *frame
+	sent, stepped int
+	heard         uint64
+	sawMismatch   bool
+}
+
+func allRounds(t Topology, c *Call) (rounds []Round) {
+	for more := true; more; {
+		var r Round
+		more = r.Build(&t, c, len(rounds))
+		rounds = append(rounds, r)
+	}
+	return rounds
+}
+
+func (m *machine) finished() bool {
+	for len(m.rounds) > 0 && m.sent == len(m.rounds[0].Sends) && m.stepped == len(m.rounds[0].Steps) {
+		m.rounds, m.sent, m.stepped = m.rounds[1:], 0, 0
+	}
+	return len(m.rounds) == 0
+}
+
+func (m *machine) span(s Span) []value {
+	if m.memory[s.Buffer] == nil {
+		return nil
+	}
+	return m.memory[s.Buffer][s.Offset/m.call.Size : (s.Offset+s.Length)/m.call.Size]
+}
+
+// accepts reports whether the machine would read a frame from that peer right now.
+func (m *machine) accepts(peer int) bool {
+	if m.finished() || m.sawMismatch || m.staged != nil || m.stepped == len(m.rounds[0].Steps) {
+		return false
+	}
+	s := m.rounds[0].Steps[m.stepped]
+	return s.Peer == peer && (s.Action == Fold || s.After <= m.sent)
+}
+
+// network connects machines by links that hold either any number of frames, or not a single byte.
+type network struct {
+	machines   []*machine
+	unbuffered bool
+}
+
+func (n *network) send(rank int) bool {
+	m := n.machines[rank]
+	if m.finished() || m.sawMismatch || m.sent == len(m.rounds[0].Sends) {
+		return false
+	}
+	s := m.rounds[0].Sends[m.sent]
+	peer := n.machines[s.Peer]
+	if s.After > m.stepped || n.unbuffered && (!peer.accepts(rank) || len(peer.inbox[rank]) > 0) {
+		return false
+	}
+	peer.inbox[rank] = append(peer.inbox[rank], frame{m.call, s.From.Length, append([]value(nil), m.span(s.From)...), m.heard})
+	m.sent++
+	return true
+}
+
+func (n *network) step(rank int) bool {
+	m := n.machines[rank]
+	if m.finished() || m.sawMismatch || m.stepped == len(m.rounds[0].Steps) {
+		return false
+	}
+	s := m.rounds[0].Steps[m.stepped]
+	if queue := m.inbox[s.Peer]; len(queue) > 0 && m.accepts(s.Peer) {
+		m.staged, m.inbox[s.Peer] = &queue[0], queue[1:]
+		m.sawMismatch = m.staged.call != m.call
+		return true
+	}
+	if s.After > m.sent || s.Peer != Local && m.staged == nil {
+		return false
+	}
+	payload := m.span(s.From)
+	if s.Peer != Local {
+		if m.staged.length != s.To.Length {
+			panic(fmt.Sprintf("rank %d expects %d bytes, and gets %d", rank, s.To.Length, m.staged.length))
+		}
+		payload, m.heard, m.staged = m.staged.values, m.heard|m.staged.heard, nil
+	}
+	n.apply(m, s, payload)
+	m.stepped++
+	return true
+}
+
+func (n *network) apply(m *machine, s Step, payload []value) {
+	to := m.span(s.To)
+	switch {
+	case s.To.Buffer == Blocks && s.Peer == Local:
+		copy(to, m.memory[In])
+	case s.Action == Copy || len(n.machines) == 1:
+		copy(to, payload)
+	default:
+		for i, with := range m.span(s.With) {
+			to[i] = fold(with, payload[i], len(n.machines))
+		}
+	}
+}
+
+// run moves the machines in a random order, each in bursts so that some get far ahead, until none can move.
+func (n *network) run(random *rand.Rand) {
+	order := random.Perm(2 * len(n.machines))
+	for moved := true; moved; {
+		moved = false
+		for _, turn := range order {
+			move := n.send
+			if turn%2 == 1 {
+				move = n.step
+			}
+			for burst := 1 << random.IntN(6); burst > 0 && move(turn/2); burst-- {
+				moved = true
+			}
+		}
+	}
+}
+
+func newMachine(rank int, call *Call, rounds []Round) *machine {
+	return &machine{call: call, rounds: rounds, inbox: map[int][]frame{}, heard: 1 << rank}
+}

@@ -1,0 +1,54 @@
+"""What the documentation promises, stated again in NumPy."""
+
+import numpy as np
+
+
+def _extreme(pick, zero_is_negative):
+    def combine(a, b):
+        result = pick(a, b)
+        if a.dtype.kind in "iub":
+            return result
+        negative = zero_is_negative(np.signbit(a.astype(float)), np.signbit(b.astype(float)))
+        return np.where((a == 0) & (b == 0), np.where(negative, -0.0, 0.0).astype(a.dtype), result)
+
+    return combine
+
+
+COMBINE = {
+    "sum": np.add,
+    "max": _extreme(np.maximum, np.logical_and),
+    "min": _extreme(np.minimum, np.logical_or),
+}
+
+
+def fold(parts, first, op):
+    """Folds the ranks' parts from the left, going round the ring from `first`."""
+    result, *rest = parts[first:] + parts[:first]
+    with np.errstate(all="ignore"):
+        for part in rest:
+            result = COMBINE[op](result, part)
+        result = result.copy()
+        if result.dtype.kind not in "iub":
+            result[result != result] = np.nan
+    return result
+
+
+def allreduce(inputs, op="sum"):
+    chunks = zip(*(np.array_split(a.reshape(-1), len(inputs)) for a in inputs), strict=True)
+    folded = [fold(list(parts), c, op) for c, parts in enumerate(chunks)]
+    return np.concatenate(folded).reshape(inputs[0].shape)
+
+
+def sample(seed, rank, shape, dtype="float64"):
+    """Values of many magnitudes, so that any other order shows, and a few awkward ones."""
+    random, dtype = np.random.default_rng([seed, rank]), np.dtype(dtype)
+    if dtype.kind in "iub":
+        bits = random.integers(0, 2 if dtype.kind == "b" else 2**64, shape, dtype=np.uint64)
+        return np.asarray(bits).astype(dtype)
+    values = random.standard_normal(shape) * 10.0 ** random.integers(-3, 3, shape)
+    awkward = random.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], shape)
+    return np.where(random.random(shape) < 0.02, awkward, values).astype(dtype)
+
+
+def same_bits(a, b):
+    return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())

@@ -1,0 +1,27 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run_example(name, *flags):
+    done = subprocess.run([sys.executable, EXAMPLES / name, *flags], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def auc(output):
+    return float(re.search(r"held-out AUC (\S+)", output)[1])
+
+
+@pytest.mark.parametrize(
+    ("flags", "least"), [([], 0.98), (["--workers=3", "--synthetic=40000", "--rounds=20"], 0.85)]
+)
+def test_the_trainer_learns_the_same_model_as_one_worker(flags, least):
+    output = run_example("ray_train.py", *flags)
+    assert auc(output) >= least
+    assert "is bit-identical" in output

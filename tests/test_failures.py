@@ -1,0 +1,169 @@
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+from ranks import Ranks, listen, tell
+
+import silvic_net_py as sn
+
+
+def forever(n):
+    def work(group):
+        a = np.zeros(n)
+        group.allreduce(a)
+        tell()
+        while True:
+            group.allreduce(a)
+
+    return work
+
+
+@pytest.mark.parametrize("n", [1, 1 << 20])
+def test_every_survivor_names_a_killed_rank(n, mode):
+    with Ranks(forever(n), 8, **mode) as ranks:
+        ranks.hear_all()
+        ranks.signal(2, signal.SIGKILL)
+        ranks.blame(sn.PeerLostError, 2, ranks.addresses[2], "killed", but=2)
+
+
+def test_all_say_that_a_rank_closed_early_and_say_it_again(mode):  # row 11
+    def work(group):
+        for _ in range(10):
+            group.allreduce(np.ones(1))
+        if group.rank == 2:
+            return group.close()
+        with pytest.raises(sn.PeerLostError) as first:
+            group.allreduce(np.ones(1))
+        with pytest.raises(sn.PeerLostError) as refused:
+            group.allreduce("not even a buffer")
+        assert str(refused.value) == str(first.value)
+        return group.allgather_bytes(b"")
+
+    with Ranks(work, 4, **mode) as ranks:
+        ranks.blame(sn.PeerLostError, 2, "closed its group after call 10", but=2, call=11)
+
+
+@pytest.mark.parametrize("world", [2, 4])
+def test_a_last_call_completes_though_ranks_exit_at_once(world, mode):  # row 12
+    def work(group):
+        if group.rank == 1:  # a slow reader: a signal handler keeps it from the call
+            signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.02))
+            signal.setitimer(signal.ITIMER_REAL, 0.001, 0.021)
+        a = group.allreduce(np.ones(1 << 20))
+        if group.rank != 1:
+            os._exit(0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return set(a)
+
+    for _ in range(3):
+        with Ranks(work, world, **mode) as ranks:
+            outcome = ranks.hear(1)
+            assert (outcome.error, outcome.value) == (None, {world})
+
+
+DEVIATIONS = {
+    "length": (lambda g: g.allreduce(np.ones(1001)), "float64[1001]"),
+    "path": (lambda g: g.allreduce(np.ones(250)), "float64[250]"),
+    "empty": (lambda g: g.allreduce(np.ones(0)), "float64[0]"),
+    "shape": (lambda g: g.allreduce(np.ones((10, 100))), "float64[10, 100]"),
+    "dtype": (lambda g: g.allreduce(np.ones(1000, np.int64)), "int64[1000]"),
+    "operator": (lambda g: g.allreduce(np.ones(1000), "max"), "allreduce(max"),
+    "collective": (lambda g: g.allgather_bytes(bytes(2000)), "allgather_bytes"),
+}
+
+
+@pytest.mark.parametrize("what", DEVIATIONS)
+def test_all_name_the_rank_that_made_another_call(what, mode):
+    deviate, text = DEVIATIONS[what]
+
+    def work(group):
+        group.allreduce(np.ones(1))
+        return deviate(group) if group.rank == 2 else group.allreduce(np.ones(1000))
+
+    with Ranks(work, 4, **mode) as ranks:
+        ranks.blame(sn.MismatchError, 2, text, "allreduce(sum, float64[1000])", call=2)
+
+
+def test_a_call_refused_on_one_rank_makes_the_next_a_mismatch(mode):
+    def work(group):
+        if group.rank == 1:
+            with pytest.raises(TypeError):
+                group.allreduce([1.0])
+        group.allreduce(np.ones(1))
+
+    with Ranks(work, 3, **mode) as ranks:
+        ranks.blame(sn.MismatchError, 1, "as call 2", "as call 1", "refused")
+
+
+def test_all_name_a_late_rank_after_the_timeout(mode):
+    def work(group):
+        group.allreduce(np.ones(1))
+        group.timeout = 0.5
+        if group.rank == 2:
+            listen()
+        group.allreduce(np.ones(1))
+
+    with Ranks(work, 4, **mode) as ranks:
+        text = "is alive but has not started call 2; it finished call 1"
+        assert ranks.blame(sn.CollectiveTimeoutError, 2, text, but=2, call=2) > ranks.started + 0.5
+        ranks.say(2)
+        assert text in str(ranks.hear(2).error)
+
+
+def test_signals_neither_fail_a_call_nor_extend_its_deadline():
+    def work(group):
+        if group.rank == 1:
+            listen()
+        handled = []
+        signal.signal(signal.SIGALRM, lambda *_: handled.append(1))
+        signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+        group.timeout = 0.5
+        with pytest.raises(sn.CollectiveTimeoutError):
+            group.allreduce(np.ones(1))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return len(handled)
+
+    with Ranks(work, 2) as ranks:
+        assert ranks.hear(0).value > 5
+
+
+def wait_until_asleep(pid):
+    """Returns once a rank that has nothing else to do is waiting in the engine."""
+    for _ in range(1000):
+        time.sleep(0.01)
+        with open(f"/proc/{pid}/stat") as stat:
+            if stat.read().split()[2] == "S":
+                return
+    raise AssertionError("the rank never slept")
+
+
+@pytest.mark.parametrize("during", ["connect", "call"])
+def test_ctrl_c_is_prompt_and_peers_learn_who_was_interrupted(during, mode):  # row 23
+    def work(rank, join):
+        group = join() if during == "call" else None
+        tell()
+        if rank == 3:
+            listen()
+        (group or join()).allreduce(np.ones(1))
+
+    with Ranks(work, 4, connect=False, **mode) as ranks:
+        ranks.hear_all()
+        time.sleep(0.5 * (during == "connect"))  # nothing shows when neighbours have met
+        wait_until_asleep(ranks.processes[1].pid)
+        sent = ranks.signal(1, signal.SIGINT)
+        outcome = ranks.hear(1)
+        assert type(outcome.error) is KeyboardInterrupt
+        assert outcome.at - sent < 0.2
+        for error in (ranks.hear(0).error, ranks.hear(2).error):
+            assert (type(error), error.peer) == (sn.AbortedError, 1)
+            assert "KeyboardInterrupt" in str(error)
+
+
+def test_a_gather_past_the_limit_fails_on_every_rank(mode):
+    def work(group):
+        group.allgather_bytes(bytes(300_000))
+
+    with Ranks(work, 4, max_gather_bytes=1_000_000, **mode) as ranks:
+        ranks.blame(sn.CollectiveError, None, "max_gather_bytes", call=1)

@@ -1,0 +1,60 @@
+import multiprocessing
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import silvic_net_py as sn
+
+
+def scale(group, factor):
+    assert sn.get_group() is group
+    return group.rank, group.allreduce(np.array([factor * group.rank]))[0]
+
+
+def misbehave(group, how):
+    if group.rank == 2:
+        if how == "raise":
+            raise KeyError("shard")
+        if how == "close, then raise":
+            group.close()
+            threading.Event().wait(0.3)
+            raise KeyError("shard")
+        if how == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if how == "unpicklable":
+            raise ValueError(threading.Lock())
+    if group.rank == 0 and how == "raise":
+        threading.Event().wait()
+    group.allreduce(np.ones(1 + (group.rank == 2)))
+
+
+def test_results_come_back_by_rank():
+    assert sn.spawn(scale, 3, args=(10,), timeout=60) == [(0, 30), (1, 30), (2, 30)]
+
+
+@pytest.mark.parametrize(
+    ("how", "kind", "text"),
+    [
+        ("raise", KeyError, "On rank 2"),
+        ("close, then raise", KeyError, "shard"),
+        ("die", sn.PeerLostError, "rank 2 was lost: its process was killed by signal 9"),
+        ("unpicklable", RuntimeError, "ValueError"),
+        ("diverge", sn.MismatchError, r"rank 2 .* called allreduce\(sum, float64\[2\]\)"),
+    ],
+)
+def test_the_root_cause_is_raised_and_no_process_is_left(how, kind, text):
+    with pytest.raises(kind, match=text):
+        sn.spawn(misbehave, 3, args=(how,))
+    assert multiprocessing.active_children() == []
+
+
+def test_bad_arguments_are_refused_before_any_process_starts():
+    with pytest.raises(TypeError, match="top level"):
+        sn.spawn(lambda group: None, 2)
+    with pytest.raises(sn.UsageError, match="num_workers"):
+        sn.spawn(scale, 0)
+    with pytest.raises(sn.UsageError, match="no group named 'default'"):
+        sn.get_group()
