@@ -43,13 +43,18 @@ def open_mpi(transport: str) -> Contender:
     return Contender("Open MPI", "mpi", "openmpi", launcher, {"PRTE_MCA_prte_if_include": "lo"})
 
 
-def mpich(**variables: str) -> Contender:
+def mpich(name: str = "MPICH", **variables: str) -> Contender:
     """MPICH."""
     launcher = ("mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n")
-    return Contender("MPICH", "mpi", "mpich", launcher, {"FI_TCP_IFACE": "lo"} | variables)
+    loopback = {"FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"}
+    return Contender(name, "mpi", "mpich", launcher, loopback | variables)
 
 
-MPICH_TCP = mpich(MPIR_CVAR_NOLOCAL="1", FI_PROVIDER="tcp")
+# MPICH has two ways to TCP. NOLOCAL alone is not enough: UCX would use its own shared memory.
+MPICH_TCP = [
+    mpich("MPICH, libfabric", MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ofi", FI_PROVIDER="tcp"),
+    mpich("MPICH, UCX", MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ucx", UCX_TLS="tcp,self"),
+]
 GLOO = Contender("Gloo", "gloo", "torch", variables={"GLOO_SOCKET_IFNAME": "lo"})
 
 

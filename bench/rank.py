@@ -50,7 +50,11 @@ def serve(driver: Any, library: measure.Library) -> None:
     driver.send(None)
     while request := driver.recv():
         case, calls = request
-        driver.send(measure.measure(library, case, calls) if calls else measure.check(library, case))
+        if calls:
+            driver.send(measure.measure(library, case, calls))
+        else:
+            measure.check(library, case)
+            driver.send(None)
 
 
 def main(socket: str, kind: str, settings: dict[str, Any]) -> None:

@@ -19,7 +19,9 @@ def run(scenario: Scenario, rounds: int) -> report.Result:
     """Measures one scenario. Only one library's ranks are awake at a time."""
     times: dict[str, list[float]] = {contender.name: [] for contender in scenario.contenders}
     with contextlib.ExitStack() as stack:
-        teams = {c.name: stack.enter_context(launch(c, scenario.ranks)) for c in scenario.contenders}
+        teams = {
+            c.name: stack.enter_context(launch(c, scenario.ranks)) for c in scenario.contenders
+        }
         for case in scenario.cases:
             print(f"{scenario.title}: {format_size(case.size)}", file=sys.stderr)
             calls = {}

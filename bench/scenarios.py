@@ -21,5 +21,5 @@ class Scenario:
 ALLREDUCE = [Case("allreduce", size) for size in SIZES]
 
 SCENARIOS = [
-    Scenario("2-tcp", "2 ranks, TCP", 2, [silvic(), open_mpi("tcp"), MPICH_TCP, GLOO], ALLREDUCE),
+    Scenario("2-tcp", "2 ranks, TCP", 2, [silvic(), open_mpi("tcp"), *MPICH_TCP, GLOO], ALLREDUCE),
 ]

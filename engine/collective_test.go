@@ -30,7 +30,7 @@ func foldInOrder[T Number](inputs [][]T, op Op) []T {
 					acc = min(acc, x)
 				}
 			}
-			if acc != acc {
+			if math.IsNaN(float64(acc)) {
 				acc = T(math.Float64frombits(0x7FF8 << 48))
 			}
 			result = append(result, acc)
@@ -135,7 +135,7 @@ func TestAGatherPastTheLimitFailsOnEveryRank(t *testing.T) {
 		}
 		allSucceed(t, gather(100, 0, 900, 0))
 		for _, err := range gather(100, 0, 900, 1) {
-			asError(t, err, Failure, -1, "max_gather_bytes (1000)")
+			requireError(t, err, Failure, -1, "max_gather_bytes (1000)")
 		}
 	})
 }
@@ -178,7 +178,7 @@ func TestBadCallsAreRefusedAndLeaveTheGroupUsable(t *testing.T) {
 	} {
 		for _, c := range group {
 			_, err := c.Start(&call)
-			asError(t, err, Usage, -1, text)
+			requireError(t, err, Usage, -1, text)
 		}
 	}
 	requireWorking(t, group)

@@ -43,11 +43,11 @@ func TestGroupsFormOverIPv4IPv6AndHostNames(t *testing.T) {
 func TestBadArgumentsAreRefusedAndTheListenerKept(t *testing.T) {
 	for _, host := range []string{"0.0.0.0", "::", ""} {
 		_, err := Bind(host)
-		asError(t, err, Usage, -1, "bind_advertised")
+		requireError(t, err, Usage, -1, "bind_advertised")
 	}
 	for _, advertised := range []string{"0.0.0.0", "", "host:0", "host:port", "0.0.0.0:80"} {
 		_, err := BindAdvertised("127.0.0.1", advertised)
-		asError(t, err, Usage, -1, "cannot advertise")
+		requireError(t, err, Usage, -1, "cannot advertise")
 	}
 	listeners, addresses := bindAll(t, 1, "127.0.0.1")
 	for text, roster := range map[string][]string{
@@ -57,11 +57,11 @@ func TestBadArgumentsAreRefusedAndTheListenerKept(t *testing.T) {
 		"the same address": {addresses[0], addresses[0]},
 	} {
 		_, err := join(t, listeners[0], 1, roster, Options{})
-		asError(t, err, Usage, -1, text)
+		requireError(t, err, Usage, -1, text)
 	}
 	requireWorking(t, joinAll(t, listeners, addresses, Options{}))
 	_, err := join(t, listeners[0], 0, addresses, Options{})
-	asError(t, err, Usage, -1, "took it over")
+	requireError(t, err, Usage, -1, "took it over")
 }
 
 // Row 1.
@@ -145,7 +145,7 @@ func TestListenersLandInTheRangeOrSayThatItIsFull(t *testing.T) {
 		listeners, addresses = append(listeners, l), append(addresses, l.Address())
 	}
 	_, err = Bind(host, allowed[:3]...)
-	asError(t, err, Rendezvous, -1, "ports 21000-21002")
+	requireError(t, err, Rendezvous, -1, "ports 21000-21002")
 	requireWorking(t, joinAll(t, listeners, addresses, Options{}))
 }
 
@@ -248,7 +248,7 @@ func TestARankOfAnOldAttemptIsRefused(t *testing.T) {
 		return err
 	}))
 	requireWorking(t, group)
-	asError(t, <-stale, Rendezvous, 1, "token")
+	requireError(t, <-stale, Rendezvous, 1, "token")
 }
 
 func TestHoldersOfTheTokenThatDisagreeFailAtOnce(t *testing.T) {
@@ -280,7 +280,7 @@ func TestAllNameTheRankThatNeverCame(t *testing.T) {
 			_, err := join(t, listeners[r], r, addresses, options)
 			return err
 		}) {
-			asError(t, err, Rendezvous, 5, addresses[5])
+			requireError(t, err, Rendezvous, 5, addresses[5])
 		}
 	})
 }
@@ -297,6 +297,6 @@ func TestCancellingSetUpAbortsThePeers(t *testing.T) {
 		_, err := Connect(ctx, listeners[r], r, addresses, token, Options{ConnectTimeout: deadline})
 		return err
 	}) {
-		asError(t, err, Aborted, 1, "second thoughts")
+		requireError(t, err, Aborted, 1, "second thoughts")
 	}
 }

@@ -23,7 +23,7 @@ func TestCallsThatOpenWithFramesOfOneLengthStillMismatch(t *testing.T) {
 	eachMode(t, func(t *testing.T, options Options) {
 		group := newGroup(t, 2, options)
 		for _, err := range together(2, func(r int) error { return sumOf(group[r], 500*(r+1)) }) {
-			asError(t, err, Mismatch, -1, "allreduce(sum, float64[500])", "allreduce(sum, float64[1000])")
+			requireError(t, err, Mismatch, -1, "allreduce(sum, float64[500])", "allreduce(sum, float64[1000])")
 		}
 	})
 }
@@ -34,7 +34,8 @@ func TestEveryLaterCallFailsTheSameWay(t *testing.T) {
 		requireWorking(t, group)
 		group[3].Abort("out of patience")
 		for r, err := range together(5, func(r int) error { return sumOf(group[r], 1) }) {
-			e := asError(t, err, Aborted, 3, "out of patience")
+			requireError(t, err, Aborted, 3, "out of patience")
+			e := err.(*Error)
 			require.Equal(t, [2]int{r, 2}, [2]int{e.Rank, int(e.Call)})
 			require.Same(t, e, sumOf(group[r], 7))
 			require.Empty(t, group[r].Descriptors())
@@ -50,7 +51,7 @@ func TestCloseReleasesACallOnAnotherGoroutine(t *testing.T) {
 	for err == nil && !progress.Done {
 		progress, err = group[0].Resume(nil)
 	}
-	asError(t, err, Usage, -1, "closed")
+	requireError(t, err, Usage, -1, "closed")
 }
 
 // Row 7: a peer that holds the token goes on to send nonsense.
@@ -84,7 +85,7 @@ func TestABrokenDataLinkBetweenLiveRanksNamesItsEnds(t *testing.T) {
 	broken := group[0].x.out[1]
 	group[0].x.out[1] = nil
 	broken.Close()
-	asError(t, sumOf(group[1], 1), PeerLost, 0, "the connection between rank 1 and rank 0")
+	requireError(t, sumOf(group[1], 1), PeerLost, 0, "the connection between rank 1 and rank 0")
 }
 
 func TestAPanicInACallFailsTheGroupAndNotTheProcess(t *testing.T) {
@@ -93,7 +94,7 @@ func TestAPanicInACallFailsTheGroupAndNotTheProcess(t *testing.T) {
 	group[0].x.out = nil
 	defer hidden[1].Close()
 	for _, err := range together(2, func(r int) error { return sumOf(group[r], 1) }) {
-		asError(t, err, Failure, 0, "internal error on rank 0")
+		requireError(t, err, Failure, 0, "internal error on rank 0")
 	}
 }
 

@@ -37,7 +37,7 @@ func allSucceed(t require.TestingT, errs []error) {
 	}
 }
 
-func asError(t *testing.T, err error, cause Cause, peer int, texts ...string) *Error {
+func requireError(t *testing.T, err error, cause Cause, peer int, texts ...string) {
 	t.Helper()
 	var e *Error
 	require.ErrorAs(t, err, &e)
@@ -46,7 +46,6 @@ func asError(t *testing.T, err error, cause Cause, peer int, texts ...string) *E
 	for _, text := range texts {
 		require.ErrorContains(t, err, text)
 	}
-	return e
 }
 
 func bindAll(t *testing.T, world int, host string) (listeners []*Listener, addresses []string) {

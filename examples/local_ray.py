@@ -5,6 +5,7 @@ address, and queries the cloud metadata addresses even when usage statistics are
 """
 
 import contextlib
+import logging
 import os
 import site
 import tempfile
@@ -39,5 +40,5 @@ def cluster(address: str | None = None, **options: Any) -> Iterator[None]:
             stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             options = {"include_dashboard": False, "object_store_memory": 1 << 29} | options
         stack.callback(ray.shutdown)
-        ray.init(address or "local", logging_level="warning", **options)
+        ray.init(address or "local", logging_level=logging.WARNING, **options)
         yield

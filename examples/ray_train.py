@@ -116,7 +116,7 @@ class Worker:
 def start_worker(x: Floats, y: Floats, rank: int, workers: int, cls: type = Worker) -> Any:
     """Starts the actor for one shard. It asks for little CPU, so that a small machine will do."""
     rows = np.array_split(np.arange(len(x)), workers)[rank]
-    actor = ray.remote(num_cpus=0.1, scheduling_strategy="SPREAD")(cls)
+    actor: Any = ray.remote(num_cpus=0.1, scheduling_strategy="SPREAD")(cls)
     return actor.remote(x[rows], y[rows], rows)
 
 

@@ -86,7 +86,10 @@ def build() -> Path:
         # This check needs the GIL, and the bridge sets no Python errors.
         (r"^.*before_call.write_error_check.*\n", ""),
         (r'"core_go.h"', '"shim.h"'),
-        (r"^(?=mod.generate)", "mod.after_init.write_code('if (silvic_add_shim(m)) return NULL;')\n"),
+        (
+            r"^(?=mod.generate)",
+            "mod.after_init.write_code('if (silvic_add_shim(m)) return NULL;')\n",
+        ),
     )
     run("go", "tool", "goimports", "-w", "core.go")
     header = ["-objdir", "_obj", "-exportheader", "core_go.h"]

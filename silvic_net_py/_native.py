@@ -1,4 +1,4 @@
-"""The way into the Go engine: loading it, owning its handles, and staying out of it after a fork."""
+"""The way into the Go engine: loading it, owning its handles, and keeping out after a fork."""
 
 import contextlib
 import json

@@ -31,7 +31,10 @@ def count_ranks(name="default"):
 
 def listening_ports():
     """The TCP ports on which this process listens."""
-    own = {os.path.realpath(f"/proc/self/fd/{fd}").rsplit("/")[-1] for fd in os.listdir("/proc/self/fd")}
+    own = {
+        os.path.realpath(f"/proc/self/fd/{fd}").rsplit("/")[-1]
+        for fd in os.listdir("/proc/self/fd")
+    }
     with open("/proc/self/net/tcp") as table:
         rows = [line.split() for line in table][1:]
     return {int(r[1].split(":")[1], 16) for r in rows if r[3] == "0A" and f"socket:[{r[9]}]" in own}

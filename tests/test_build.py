@@ -10,7 +10,8 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    ("variables", "text"), [({"PATH": ""}, "needs Go"), ({"CC": "no-such-cc"}, "needs a C compiler")]
+    ("variables", "text"),
+    [({"PATH": ""}, "needs Go"), ({"CC": "no-such-cc"}, "needs a C compiler")],
 )
 def test_a_missing_tool_gets_a_plain_message(variables, text):
     command = [sys.executable, ROOT / "pybind" / "extension.py"]

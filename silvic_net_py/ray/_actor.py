@@ -87,7 +87,9 @@ def join(_actor: object, attempt: Attempt, rank: int, addresses: list[str], toke
         if membership is None:
             raise RendezvousError(f"rank {rank} restarted during set-up", rank=rank, peer=rank)
         if membership.forming is None:
-            membership.forming = Forming(membership.listener, rank, addresses, token, attempt.options)
+            membership.forming = Forming(
+                membership.listener, rank, addresses, token, attempt.options
+            )
         if membership.group is None and membership.forming.poll():
             membership.group = _registry.groups[attempt.name] = TcpCollective(membership.forming)
         return membership.group is not None

@@ -25,7 +25,7 @@ func operands[T any](dst, a, b []byte) (d, x, y []T) {
 
 // canonical replaces any NaN by the positive quiet one, since payloads depend on operand order and CPU.
 func canonical[T float](v T) T {
-	if v != v {
+	if v != v { //nolint:gocritic // This is the test for NaN.
 		return T(math.Float64frombits(0x7FF8 << 48))
 	}
 	return v
