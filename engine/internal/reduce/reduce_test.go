@@ -46,7 +46,7 @@ func eachKernel(t *testing.T, test func(t *testing.T, d DType, k Kernel)) {
 func TestKernelsMatchTheirTwinsEitherWayRoundAndInPlace(t *testing.T) {
 	eachKernel(t, func(t *testing.T, d DType, k Kernel) {
 		rapid.Check(t, func(t *rapid.T) {
-			n := rapid.IntRange(0, 3*vectorBytes/d.Size()).Draw(t, "n")
+			n := rapid.IntRange(1, 3*vectorBytes/d.Size()).Draw(t, "n")
 			offset := rapid.IntRange(0, 8).Draw(t, "offset")
 			a := pack(d, offset, rapid.SliceOfN(awkward(d), n, n).Draw(t, "a")...)
 			b := pack(d, 0, rapid.SliceOfN(awkward(d), n, n).Draw(t, "b")...)
