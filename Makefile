@@ -7,7 +7,7 @@ CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/*.[ch]) \
 GOLANGCI := .tools/golangci-lint
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test lint wheel bench clean tools micromamba
+.PHONY: example test test-slow test-network chaos fuzz lint wheel bench clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
@@ -15,6 +15,23 @@ example: $(CORE) .venv/has-examples
 test: $(CORE) .venv/has-tests
 	go test -race ./...
 	$(BIN)/pytest
+
+test-slow: $(CORE) .venv/has-tests
+	$(BIN)/pytest tests/slow
+
+# The hosts live inside an outer namespace that has no way out, and vanish with it.
+test-network: $(CORE) .venv/has-tests
+	tests/network/isolated $(BIN)/pytest tests/network
+
+TRIALS ?= 1000
+SEED ?= 0
+chaos: $(CORE) .venv/has-tests
+	$(BIN)/python tests/chaos.py --trials $(TRIALS) --seed $(SEED)
+
+FUZZTIME ?= 5s
+fuzz: | tools
+	for target in Hello Frame Control; do go test ./engine/internal/wire -run '^$$' -fuzz Fuzz$$target -fuzztime $(FUZZTIME) || exit; done
+	go test ./engine -run '^$$' -fuzz FuzzIncomingFrames -fuzztime $(FUZZTIME)
 
 lint: $(GOLANGCI) .venv/has-lint
 	test -z "$$(gofmt -l engine pybind/bridge | tee /dev/stderr)"

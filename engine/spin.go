@@ -6,9 +6,10 @@ import (
 	"silvic-net/engine/internal/link"
 )
 
+// spinFor is how long a wait retries before it sleeps, since to wake a thread costs as much as a hop.
+var spinFor = 50 * time.Microsecond
+
 const (
-	// spinFor is how long a wait retries before it sleeps, since to wake a thread costs as much as a hop.
-	spinFor = 50 * time.Microsecond
 	// patience is how many spins in a row may fail before the next ones are skipped.
 	patience = 8
 	// maxSkips is the most waits that go straight to sleep before spinning is tried again.

@@ -67,9 +67,10 @@ def _work(pipe, rank, work):
 class Ranks(contextlib.AbstractContextManager):
     """Runs `fn(group)` in a process for each rank, or `fn(rank, join)` if not to connect."""
 
-    def __init__(self, fn, world, *, connect=True, bind=None, **options):
+    def __init__(self, fn, world, *, connect=True, bind=None, deadline=DEADLINE, **options):
         bind = bind or (lambda rank: sn.TcpCollective.bind("127.0.0.1"))
         work = cloudpickle.dumps((fn, bind, connect, {"timeout": DEADLINE} | options))
+        self.deadline = deadline
         self.world, self.pipes, self.processes = world, [], []
         try:
             for rank in range(world):
@@ -90,7 +91,7 @@ class Ranks(contextlib.AbstractContextManager):
             raise
 
     def hear(self, rank):
-        assert self.pipes[rank].poll(DEADLINE), f"rank {rank} hangs"
+        assert self.pipes[rank].poll(self.deadline), f"rank {rank} hangs"
         return self.pipes[rank].recv()
 
     def hear_all(self, but=None):

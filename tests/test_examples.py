@@ -25,3 +25,9 @@ def test_the_trainer_learns_the_same_model_as_one_worker(flags, least):
     output = run_example("ray_train.py", *flags)
     assert auc(output) >= least
     assert "is bit-identical" in output
+
+
+def test_training_that_loses_an_actor_ends_with_the_same_model():
+    output = run_example("ray_recover.py")
+    assert "rank 2 was lost" in output
+    assert "is bit-identical" in output

@@ -1,10 +1,12 @@
+import ctypes
 import os
 import signal
+import threading
 import time
 
 import numpy as np
 import pytest
-from ranks import Ranks, listen, tell
+from ranks import Ranks, listen, run, tell
 
 import silvic_net_py as sn
 
@@ -21,11 +23,86 @@ def forever(n):
 
 
 @pytest.mark.parametrize("n", [1, 1 << 20])
-def test_every_survivor_names_a_killed_rank(n, mode):
+def test_every_survivor_names_a_killed_rank(n, mode):  # row 13
     with Ranks(forever(n), 8, **mode) as ranks:
         ranks.hear_all()
         ranks.signal(2, signal.SIGKILL)
         ranks.blame(sn.PeerLostError, 2, ranks.addresses[2], "killed", but=2)
+
+
+@pytest.mark.parametrize("limit", ["heartbeat_timeout", "timeout"])
+def test_all_name_a_frozen_rank(limit, mode):  # row 15
+    with Ranks(forever(1000), 4, connect_timeout=60, **{limit: 1}, **mode) as ranks:
+        ranks.hear_all()
+        stopped = ranks.signal(2, signal.SIGSTOP)
+        assert ranks.blame(sn.PeerLostError, 2, "frozen", but=2) > stopped + 0.8
+        ranks.signal(2, signal.SIGCONT)
+        assert ranks.hear(2).error.peer == 2
+
+
+def test_a_job_that_is_stopped_whole_and_resumed_carries_on(mode):  # row 15
+    def work(group):
+        tell()
+        if group.rank == 2:
+            listen()
+        return group.allreduce(np.ones(1))[0]
+
+    with Ranks(work, 4, heartbeat_timeout=1, timeout=2, connect_timeout=60, **mode) as ranks:
+        ranks.hear_all()
+        for number, pause in ((signal.SIGSTOP, 3), (signal.SIGCONT, 0.6)):
+            for rank in range(4):
+                ranks.signal(rank, number)
+            time.sleep(pause)
+        ranks.say(2)
+        assert ranks.values() == [4] * 4
+
+
+def test_a_rank_that_holds_the_gil_is_late_and_never_lost(mode):  # row 14
+    def work(group):
+        for _ in range(2):
+            if group.rank == 2:
+                ctypes.PyDLL(None).usleep(2_500_000)
+            group.allreduce(np.ones(1))
+            group.timeout = 1
+
+    with Ranks(work, 4, heartbeat_timeout=0.5, **mode) as ranks:
+        ranks.blame(sn.CollectiveTimeoutError, 2, "alive but has not started call 2", but=2, call=2)
+
+
+def test_sixteen_busy_ranks_are_not_taken_for_lost(mode):
+    def work(group):
+        for n in (1, 100_000) * 4:
+            until = time.monotonic() + 0.3
+            while time.monotonic() < until:
+                pass
+            assert group.allreduce(np.ones(n))[-1] == 16
+
+    assert run(work, 16, heartbeat_timeout=1, **mode) == [None] * 16
+
+
+def test_abort_from_another_thread_gives_all_the_rank_and_the_reason(mode):
+    def work(group):
+        if group.rank == 1:
+            threading.Timer(0.05, group.abort, ["disk full: \0\udc80 é" + "!" * 5000]).start()
+        while True:
+            group.allreduce(np.ones(100))
+
+    with Ranks(work, 4, **mode) as ranks:
+        ranks.blame(sn.AbortedError, 1, "disk full", "é")
+
+
+def test_a_mismatch_waits_for_a_late_rank_to_find_the_odd_one_out(mode):
+    def work(group):
+        time.sleep(0.5 * (group.rank == 2))
+        group.allreduce(np.ones(1 + (group.rank == 0)))
+
+    with Ranks(work, 3, **mode) as ranks:
+        ranks.blame(sn.MismatchError, 0)
+
+
+def test_a_tie_names_nobody(mode):
+    with Ranks(lambda group: group.allreduce(np.ones(group.rank // 2)), 4, **mode) as ranks:
+        ranks.blame(sn.MismatchError, None, "ranks 0, 1 called", "ranks 2, 3 called")
 
 
 def test_all_say_that_a_rank_closed_early_and_say_it_again(mode):  # row 11

@@ -120,6 +120,20 @@ class Job:
             raise failures.root_cause()
         return results
 
+    def reconnect(self, actors: Iterable[Actor]) -> None:
+        """Gives this job a new group, of any mix of survivors and new actors.
+
+        It has the same name and options, and a new token. Survivors keep their process and all
+        that it holds. If this fails, it may be tried again.
+        """
+        if self._closed:
+            raise UsageError("the job is closed: call sn.ray.connect for a new one")
+        actors = _check_actors(actors)
+        for actor in self._actors:
+            if actor not in actors:
+                self._tell(actor, _actor.release)
+        self._form(actors, replaces=self._attempt)
+
     def close(self) -> None:
         """Closes the groups and leaves the actors alive. A busy actor closes once it is free."""
         if not self._closed:

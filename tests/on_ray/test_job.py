@@ -95,6 +95,30 @@ def test_a_users_error_is_raised_and_releases_the_other_ranks(actors):  # row 17
         assert (caught.value.rank, caught.value.peer, caught.value.call) == (0, 2, 1)
 
 
+def test_survivors_of_a_lost_actor_join_a_new_group(actors):  # row 13
+    def step():
+        if sn.get_group().rank == 2:
+            os._exit(1)
+        count_ranks()
+
+    first = [*actors[:2], Worker.remote(), actors[3]]
+    with sn.ray.connect(first) as job:
+        pids = job.get(on_all(first, os.getpid))
+        with pytest.raises(sn.PeerLostError, match="rank 2") as caught:
+            job.get(on_all(first, step))
+        assert caught.value.peer == 2
+        with pytest.raises(sn.RendezvousError, match="rank 2 could not join: its actor died"):
+            job.reconnect(first)
+        job.reconnect(actors)
+        assert job.get(on_all(job.actors, count_ranks)) == FOUR
+        job.reconnect([actors[3], actors[0]])
+        assert job.get(on_all(job.actors, count_ranks)) == [(0, 2), (1, 2)]
+        assert job.get(on_all(job.actors, os.getpid)) == [pids[3], pids[0]]
+        assert not ray.get(actors[1].run.remote(has_group))
+    with pytest.raises(sn.UsageError, match="closed"):
+        job.reconnect(actors)
+
+
 def test_a_mismatch_keeps_its_class_and_fields(actors):
     def step():
         sn.get_group().allreduce(np.ones(1 + (sn.get_group().rank == 3)))

@@ -1,0 +1,127 @@
+"""Seeded trials that kill, freeze, delay, abort or diverge a random rank at a random moment."""
+
+import argparse
+import collections
+import dataclasses
+import itertools
+import random
+import signal
+import statistics
+import time
+
+import calls
+from conftest import MODES
+from ranks import Ranks, tell
+
+import silvic_net_py as sn
+
+LIMIT = 0.6  # the timeout that a freeze or a late rank runs into
+FAULTS = {
+    "kill": sn.PeerLostError,
+    "freeze": sn.PeerLostError,
+    "late": sn.CollectiveTimeoutError,
+    "diverge": sn.MismatchError,
+    "abort": sn.AbortedError,
+    "delay": None,
+    "pause": None,
+}
+
+
+@dataclasses.dataclass
+class Trial:
+    world: int
+    mode: str
+    fault: str
+    victim: int
+    moment: int  # the number of calls before the fault
+    jitter: float  # and the further seconds before a signal
+    script: list
+
+    @classmethod
+    def draw(cls, seed):
+        dice = random.Random(seed)
+        world = dice.randint(2, 8)
+        return cls(
+            world=world,
+            mode=dice.choice(list(MODES)),
+            fault=dice.choices(list(FAULTS), [6, 2, 1, 4, 2, 1, 1])[0],
+            victim=dice.randrange(world),
+            moment=dice.randrange(12),
+            jitter=dice.uniform(0, 0.003),
+            script=[calls.draw(dice, world) for _ in range(6)],
+        )
+
+    def work(self, group):
+        """Makes the script's calls, over and over, and checks every result that it gets."""
+        script = [call.prepare(group) for call in self.script]
+        script[0]()  # after which no rank is still preparing
+        if self.fault == "late":
+            group.timeout = LIMIT
+        harmless = FAULTS[self.fault] is None
+        for number in range(40) if harmless else itertools.count():
+            if (group.rank, number) == (self.victim, self.moment):
+                self.misbehave(group)
+            script[number % len(script)]()
+
+    def misbehave(self, group):
+        tell()
+        if self.fault == "late":
+            time.sleep(60)
+        elif self.fault == "delay":
+            time.sleep(50 * self.jitter)
+        elif self.fault == "abort":
+            group.abort("chaos")
+        elif self.fault == "diverge":
+            self.script[self.moment % len(self.script)].variant().prepare(group)()
+            raise AssertionError("a call that matched nobody's returned")
+
+    def run(self):
+        """Returns the seconds from the fault to the last survivor's error."""
+        options = MODES[self.mode] | (
+            {"heartbeat_timeout": LIMIT} if self.fault == "freeze" else {}
+        )
+        with Ranks(self.work, self.world, **options) as ranks:
+            assert ranks.hear(self.victim) is None
+            struck = time.monotonic()
+            if self.fault in ("kill", "freeze", "pause"):
+                time.sleep(self.jitter)
+                number = signal.SIGKILL if self.fault == "kill" else signal.SIGSTOP
+                struck = ranks.signal(self.victim, number)
+            if self.fault == "pause":
+                time.sleep(50 * self.jitter)
+                ranks.signal(self.victim, signal.SIGCONT)
+            if FAULTS[self.fault] is None:
+                ranks.values()
+                return 0
+            tie = self.fault == "diverge" and self.world == 2
+            absent = None if self.fault in ("diverge", "abort") else self.victim
+            return (
+                ranks.blame(FAULTS[self.fault], None if tie else self.victim, but=absent) - struck
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="of the first trial")
+    flags = parser.parse_args()
+    delays, failed = collections.defaultdict(list), 0
+    for count, seed in enumerate(range(flags.seed, flags.seed + flags.trials), 1):
+        trial = Trial.draw(seed)
+        try:
+            delays[trial.fault].append(trial.run())
+        except Exception as error:
+            failed += 1
+            print(f"FAILED; repeat with `make chaos SEED={seed} TRIALS=1`\n{trial}\n{error!r}")
+        if count % 50 == 0:
+            print(f"{count} trials, {failed} failed", flush=True)
+    for fault, seconds in sorted(delays.items()):
+        median, longest = 1000 * statistics.median(seconds), 1000 * max(seconds)
+        known = f", known to all in {median:.0f} ms (median), {longest:.0f} ms (longest)"
+        print(f"{fault}: {len(seconds)} trials{known if FAULTS[fault] else ''}")
+    print(f"{flags.trials - failed} passed, {failed} failed")
+    raise SystemExit(failed > 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Hosts in network namespaces, on one bridge. Use them only under tests/network/isolated."""
+
+import contextlib
+import ctypes
+import socket
+import subprocess
+
+import silvic_net_py as sn
+
+CLONE_NEWNET = 0x40000000
+
+
+def shell(script):
+    subprocess.run(["bash", "-ec", script], check=True)
+
+
+def address(host):
+    return f"10.77.0.{host + 1}"
+
+
+def enter(host):
+    """Moves this thread, and the threads that it starts, to a host."""
+    with open(f"/run/netns/host{host}") as namespace:
+        assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
+
+
+def bind(host, ports=None):
+    enter(host)
+    return sn.TcpCollective.bind(address(host), ports)
+
+
+def prefix(host):
+    return ["ip", "netns", "exec", f"host{host}"]
+
+
+def on(host, script):
+    subprocess.run([*prefix(host), "bash", "-ec", script], check=True)
+
+
+def firewall(host, *rules):
+    """Adds nftables rules for what a host receives."""
+    chain = "; ".join(["type filter hook input priority 0", *rules])
+    table = f"table inet test {{ chain input {{ {chain}; }}; }}"
+    subprocess.run([*prefix(host), "nft", "-f", "-"], input=table, text=True, check=True)
+
+
+@contextlib.contextmanager
+def network(hosts):
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == [], (
+        "this namespace has a way out: use tests/network/isolated"
+    )
+    shell("ip link add switch type bridge; ip link set switch up")
+    try:
+        for host in range(hosts):
+            shell(f"""
+                ip netns add host{host}
+                ip link add port{host} master switch up type veth peer name eth0 netns host{host}
+                ip -n host{host} address add {address(host)}/24 dev eth0
+                ip -n host{host} link set eth0 up
+                ip -n host{host} link set lo up""")
+        yield
+    finally:
+        for host in range(hosts):
+            shell(f"ip link delete port{host}; ip netns delete host{host}")
+        shell("ip link delete switch")

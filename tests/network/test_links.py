@@ -1,0 +1,114 @@
+import signal
+import socket
+import time
+
+import hosts
+import numpy as np
+import pytest
+from calls import Call
+from ranks import Ranks, run, tell
+
+import silvic_net_py as sn
+
+
+@pytest.fixture(autouse=True)
+def network():
+    with hosts.network(4):
+        yield
+
+
+def forever(group):
+    call = Call("allreduce", (50_000,)).prepare(group)
+    call()
+    tell()
+    while True:
+        call()
+
+
+def mixed_calls(group):
+    for n in (1, 300, 5000, 60_000, 700_000):
+        for collective in ("allreduce", "allgather_bytes"):
+            Call(collective, (n,)).prepare(group)()
+    return True
+
+
+def test_a_partition_fails_each_side_with_a_rank_of_the_other():
+    with Ranks(forever, 4, bind=hosts.bind, heartbeat_timeout=1) as ranks:
+        ranks.hear_all()
+        for host in range(4):
+            others = ", ".join(hosts.address(h) for h in range(4) if h // 2 != host // 2)
+            hosts.firewall(host, f"ip saddr {{ {others} }} drop")
+        outcomes = ranks.hear_all()
+        for rank, outcome in enumerate(outcomes):
+            assert type(outcome.error) is sn.PeerLostError, outcomes
+            assert outcome.error.peer // 2 != rank // 2, outcomes
+
+
+def test_a_link_that_drops_packets_gives_right_results():
+    hosts.firewall(2, "numgen random mod 100 < 3 counter drop")
+    assert run(mixed_calls, 4, bind=hosts.bind) == [True] * 4
+    hosts.on(2, "nft list ruleset | grep -q 'packets [1-9]'")
+
+
+def test_all_name_a_host_that_vanishes_without_a_reset():
+    with Ranks(forever, 4, bind=hosts.bind, heartbeat_timeout=1) as ranks:
+        ranks.hear_all()
+        hosts.shell("ip link set port2 down")
+        ranks.signal(2, signal.SIGKILL)
+        ranks.blame(sn.PeerLostError, 2, hosts.address(2), "cut off", but=2)
+
+
+def test_a_link_that_swallows_large_packets_is_named():
+    hosts.firewall(2, f"ip saddr {hosts.address(1)} meta length > 1000 drop")
+
+    def work(group):
+        group.timeout = 1
+        group.allreduce(np.ones(100_000))
+
+    with Ranks(work, 4, bind=hosts.bind) as ranks:
+        ranks.blame(sn.CollectiveTimeoutError, 1, "between rank 2 and rank 1", "MTU")
+
+
+def test_a_firewall_admits_a_group_within_its_range_and_no_other():
+    hosts.firewall(2, "tcp flags syn / syn,ack tcp dport != 30000-30004 drop")
+    assert all(run(mixed_calls, 4, bind=lambda rank: hosts.bind(rank, range(30000, 30005))))
+    with Ranks(mixed_calls, 4, bind=hosts.bind, connect_timeout=1) as ranks:
+        ranks.blame(sn.RendezvousError, 2, ranks.addresses[2], "port are open")
+
+
+def test_an_advertised_loopback_address_is_named_with_its_remedy():  # row 2
+    def bind(rank):
+        hosts.enter(rank)
+        return sn.TcpCollective.bind("127.0.1.1" if rank == 2 else hosts.address(rank))
+
+    with Ranks(mixed_calls, 4, bind=bind, connect_timeout=1) as ranks:
+        ranks.blame(sn.RendezvousError, 2, "127.0.1.1", "loopback", "interface=")
+
+
+def test_keep_alives_hold_idle_links_open_through_a_forgetful_middlebox():  # row 10
+    flow = "ip saddr . tcp sport . tcp dport"
+    hosts.on(2, "nft add table inet test")
+    key = "type ipv4_addr . inet_service . inet_service"
+    hosts.on(2, f"nft add set inet test flows '{{ {key}; flags dynamic, timeout; timeout 3s; }}'")
+    remember = f"update @flows {{ {flow} }} accept"
+    hosts.firewall(
+        2, f"tcp flags syn {remember}", f"{flow} @flows {remember}", "ip protocol tcp drop"
+    )
+
+    def work(group):
+        # A plain connection beside the group shows that the middlebox does forget.
+        server = socket.create_server((hosts.address(group.rank), 9000))
+        group.allreduce(np.ones(1))
+        client = socket.create_connection((hosts.address((group.rank + 1) % 4), 9000))
+        plain = server.accept()[0]
+        time.sleep(5)
+        client.send(b"x")
+        mixed_calls(group)
+        plain.settimeout(0.5)
+        try:
+            return plain.recv(1)
+        except TimeoutError:
+            return None
+
+    values = run(work, 4, bind=hosts.bind, heartbeat_timeout=4, timeout=10)
+    assert values == [b"x", b"x", None, b"x"]

@@ -1,0 +1,138 @@
+"""Forks, leaks, and running out of things."""
+
+import contextlib
+import gc
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from ranks import Ranks, listen, run, tell
+
+import silvic_net_py as sn
+
+
+def test_a_forked_child_cannot_use_the_group_and_its_exit_harms_nothing(mode):  # row 20
+    def work(group):
+        if (child := os.fork()) == 0:
+            refused = 0
+            for use in (lambda: group.allreduce(np.ones(1)), lambda: group.bind("127.0.0.1")):
+                try:
+                    use()
+                except sn.UsageError as error:
+                    refused += "forked" in str(error)
+            group.close()
+            gc.collect()
+            os._exit(refused)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), group.allreduce(np.ones(1))[0]
+
+    assert run(work, 4, **mode) == [(2, 4)] * 4
+
+
+def test_a_living_child_does_not_hide_its_parents_death(mode):  # row 20
+    def work(group):
+        if group.rank == 2:
+            if (child := os.fork()) == 0:
+                time.sleep(120)
+                os._exit(0)
+            tell(child)
+            listen()
+        group.allreduce(np.ones(1))
+
+    with Ranks(work, 4, **mode) as ranks:
+        child = ranks.hear(2)
+        try:
+            ranks.signal(2, signal.SIGKILL)
+            ranks.blame(sn.PeerLostError, 2, "killed", but=2)
+        finally:
+            os.kill(child, signal.SIGKILL)
+
+
+def test_a_waiting_rank_uses_under_one_percent_of_a_core(mode):  # row 21
+    def work(group):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        for _ in range(200):
+            group.allreduce(np.ones(1))
+        time.sleep(5 * (group.rank == 0))
+        start = time.process_time()
+        group.allreduce(np.ones(1))
+        return time.process_time() - start
+
+    assert max(run(work, 8, **mode)) < 0.01 * 5
+
+
+@pytest.mark.parametrize("ending", ["close", "fail", "collect"])
+def test_groups_leave_no_descriptor_thread_or_mapping_behind(ending, mode):
+    def census():
+        with open("/proc/self/maps") as maps:
+            shared = maps.read().count("memfd:")
+        return len(os.listdir("/proc/self/fd")), shared, len(os.listdir("/proc/self/task"))
+
+    def work(base):
+        failed = []
+
+        def cycle():
+            listener = sn.TcpCollective.bind("127.0.0.1")
+            addresses = [a.decode() for a in base.allgather_bytes(listener.address.encode())]
+            group = sn.TcpCollective.connect(listener, base.rank, addresses, "token", **mode)
+            group.allreduce(np.ones(10_000))
+            if ending == "close":
+                group.close()
+            elif ending == "fail":
+                failed.append(group)
+                with pytest.raises(sn.MismatchError):
+                    group.allreduce(np.ones(base.rank))
+
+        before = census()
+        for _ in range(40):
+            cycle()
+        return before, census()
+
+    for before, after in run(work, 3, **mode):
+        assert after[:2] == before[:2]
+        assert after[2] <= before[2] + 4  # Go keeps a few idle threads for reuse
+
+
+@pytest.mark.parametrize("spare", [0, 1, 2, 3, 4])
+def test_running_out_of_descriptors_is_an_error(spare, mode):
+    def work(rank, join):
+        with contextlib.ExitStack() as hoard:
+            if rank == 1:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+                with contextlib.ExitStack() as kept_free:
+                    for _ in range(spare):
+                        kept_free.enter_context(open(os.devnull))
+                    with contextlib.suppress(OSError):
+                        while True:
+                            hoard.enter_context(open(os.devnull))
+            join(connect_timeout=30 if rank == 1 else 1)
+
+    with Ranks(work, 3, connect=False, **mode) as ranks:
+        error = ranks.hear(1).error
+        assert (type(error), error.peer) == (sn.RendezvousError, 1)
+        assert "ulimit -n" in str(error)
+
+
+def test_having_no_descriptors_to_load_the_engine_is_an_error():
+    code = """
+import resource, silvic_net_py as sn
+resource.setrlimit(resource.RLIMIT_NOFILE, (4, 4))
+try: sn.TcpCollective.bind("127.0.0.1")
+except sn.RendezvousError as error: print(error)"""
+    assert "ulimit -n" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_running_out_of_memory_in_a_gather_is_an_error_on_every_rank(mode):
+    def work(group):
+        if group.rank == 1:
+            with open("/proc/self/statm") as statm:
+                limit = int(statm.read().split()[0]) * resource.getpagesize() + (200 << 20)
+            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        group.allgather_bytes(bytes(300 << 20 if group.rank == 0 else 0))
+
+    with Ranks(work, 3, **mode) as ranks:
+        ranks.blame(sn.AbortedError, 1, "no memory for a gather")
