@@ -1,4 +1,4 @@
-# Every target sets up what it needs inside this folder. Only test-network needs root.
+# Every target sets up what it needs inside this folder. Only the two -network targets need root.
 PYTHON ?= python3
 BIN := .venv/bin
 CORE := silvic_net_py/_core.abi3.so
@@ -7,7 +7,7 @@ CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/*.[ch]) \
 GOLANGCI := .tools/golangci-lint
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test test-slow test-network chaos fuzz lint wheel bench clean tools micromamba
+.PHONY: example test test-slow test-arm64 test-network chaos fuzz lint wheel bench bench-network clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
@@ -18,6 +18,10 @@ test: $(CORE) .venv/has-tests
 
 test-slow: $(CORE) .venv/has-tests
 	$(BIN)/pytest tests/slow
+
+# Emulation cannot run the race detector, and would make a timed comparison meaningless.
+test-arm64: | tools
+	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m -skip TestSpinning ./engine/...
 
 # The hosts live inside an outer namespace that has no way out, and vanish with it.
 test-network: $(CORE) .venv/has-tests
@@ -50,6 +54,9 @@ wheel: .venv/has-wheel
 
 bench: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/mpich/ready .tools/torch/ready
 	$(BIN)/python bench/run.py $(BENCH)
+
+bench-network: $(CORE) .venv/has-tests
+	PYTHONPATH=tests tests/network/isolated $(BIN)/python tests/network/bandwidth.py
 
 clean:
 	rm -rf .venv .tools build dist $(CORE)

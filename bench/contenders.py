@@ -56,6 +56,10 @@ MPICH_TCP = [
     mpich("MPICH, UCX", MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ucx", UCX_TLS="tcp,self"),
 ]
 GLOO = Contender("Gloo", "gloo", "torch", variables={"GLOO_SOCKET_IFNAME": "lo"})
+IN_RAY = [
+    dataclasses.replace(GLOO, name=name, kind=kind, launcher=("python", "-m", "in_ray"))
+    for name, kind in [("silvic-net", "silvic"), ("ray.util.collective", "ray.util.collective")]
+]
 
 
 class Team:

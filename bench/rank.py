@@ -69,6 +69,11 @@ def main(socket: str, kind: str, settings: dict[str, Any]) -> None:
 
         dist.init_process_group("gloo", f"file://{socket}.store", rank=rank, world_size=world_size)
         library = Gloo(rank, world_size, dist.all_reduce)
+    elif kind == "ray.util.collective":
+        from ray.util.collective import collective, types
+
+        collective.init_collective_group(world_size, rank, types.Backend.GLOO)
+        library = Gloo(rank, world_size, collective.allreduce)
     else:
         listener = sn.TcpCollective.bind("127.0.0.1")
         driver.send(listener.address)

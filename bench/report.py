@@ -1,8 +1,14 @@
-"""Turns times into tables."""
+"""Turns times into tables and a plot."""
 
 import dataclasses
+import os
+import platform
+import re
 import statistics
+from pathlib import Path
 
+from contenders import ROOT
+from matplotlib import figure, rc_context
 from scenarios import Scenario
 
 from silvic_net_py._bench.measure import format_size
@@ -37,3 +43,50 @@ def table(result: Result) -> str:
     if len(ratios) > 2:
         lines += [f"Geometric mean {statistics.geometric_mean(ratios):.2f}.", ""]
     return "\n".join(lines)
+
+
+def _machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = {
+        path.stem.rsplit("-", 1)[0]
+        for name in ("openmpi", "mpich", "mpi4py", "pytorch-cpu")
+        for path in ROOT.glob(f".tools/*/conda-meta/{name}-[0-9]*.json")
+    }
+    kernel = platform.release().split("-")[0]
+    cpu = model[1] if model else platform.machine()
+    return (
+        f"{os.cpu_count()} cores of {cpu}, Linux {kernel}.\nPeers: {', '.join(sorted(packages))}."
+    )
+
+
+def plot(results: list[Result], path: Path) -> None:
+    """Draws time against size for four scenarios, with one colour for each library."""
+    drawing = figure.Figure(figsize=(10, 7), layout="constrained")
+    colours: dict[str, str] = {}
+    for axes, result in zip(drawing.subplots(2, 2, sharex=True).flat, results, strict=True):
+        sizes = [case.size for case in result.scenario.cases]
+        for name, times in result.times.items():
+            colour = colours.setdefault(name, f"C{len(colours)}")
+            width = 2.5 if colour == "C0" else 1.2
+            axes.loglog(sizes, [t * 1e6 for t in times], ".-", color=colour, lw=width, label=name)
+        ticks = [8, 1 << 10, 64 << 10, 1 << 20, 128 << 20]
+        axes.set_xticks(ticks, [format_size(size) for size in ticks])
+        axes.set(title=result.scenario.title, ylabel="µs a call")
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+        axes.legend()
+    drawing.suptitle("float64 sum allreduce from Python (lower is better)")
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "silvic-net"}):
+        drawing.savefig(path, metadata={"Date": None})
+
+
+def write(results: list[Result], extra: str, rounds: int) -> None:
+    """Rewrites the page of tables, and the plot."""
+    plot(results[:4], ROOT / "docs" / "allreduce.svg")
+    head = (
+        "# Benchmark results\n\n`make bench` writes this page, and [Performance](performance.md) "
+        f"explains it. Each time is the median of {rounds}\ninterleaved rounds, of a float64 sum "
+        f"allreduce unless the title says otherwise.\n\nMachine: {_machine()}\n\n"
+        "![Time against size](allreduce.svg)\n\n## Tables\n"
+    )
+    (ROOT / "docs" / "benchmarks.md").write_text("\n".join([head, *map(table, results), extra]))

@@ -7,6 +7,7 @@ import statistics
 import sys
 
 import report
+import scale
 from contenders import launch
 from scenarios import SCENARIOS, Scenario
 
@@ -41,17 +42,22 @@ def run(scenario: Scenario, rounds: int) -> report.Result:
 
 
 def main() -> None:
-    """Runs the chosen scenarios."""
+    """Runs the chosen scenarios. A run of them all rewrites the tables and the plot in docs/."""
     parser = argparse.ArgumentParser(description=__doc__)
     keys = ", ".join(scenario.key for scenario in SCENARIOS)
     parser.add_argument("only", nargs="*", help=f"patterns for some of: {keys}")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     flags = parser.parse_args()
     chosen = [s for s in SCENARIOS if any(fnmatch.fnmatch(s.key, p) for p in flags.only or ["*"])]
     if not chosen:
         parser.error(f"no such scenario; there are {keys}")
+    results = []
     for scenario in chosen:
-        print(report.table(run(scenario, flags.rounds)), flush=True)
+        results.append(run(scenario, flags.rounds))
+        print(report.table(results[-1]), flush=True)
+    if not flags.only:
+        print(extra := scale.table())
+        report.write(results, extra, flags.rounds)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ func (x *executor) appendBlocks(s *schedule.Step) (moved, done bool) {
 	if room == nil {
 		return false, false
 	}
-	if moved, done = x.receive(s.Peer, room); !done {
+	if moved, done = x.receive(s.Peer, room, len(room)); !done {
 		return moved, false
 	}
 	end, valid := x.blockEnds[len(x.blockEnds)-1]+len(room), true

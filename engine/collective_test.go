@@ -80,10 +80,10 @@ func eachWorld(t *testing.T, test func(t *testing.T, group []*TCPCollective)) {
 func TestAllreduceFoldsInOrderOnBothSidesOfEveryThreshold(t *testing.T) {
 	eachWorld(t, func(t *testing.T, group []*TCPCollective) {
 		world := len(group)
-		thresholds := []int{1, world, 4096 / 8}
-		if world <= 3 {
-			const slice = 256 << 10 / 8
-			thresholds = append(thresholds, world*slice, 4*world*slice)
+		const kib = 1024 / 8
+		thresholds := []int{1, world, 4 * kib, 32 * kib, 256 * kib, 512 * kib}
+		if world <= 4 {
+			thresholds = append(thresholds, world*256*kib, world*512*kib)
 		}
 		for _, threshold := range thresholds {
 			for n := threshold - 1; n <= threshold+1; n++ {

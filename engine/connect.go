@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/watch"
@@ -50,8 +51,10 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 	}
 	s.meeting = rendezvous.Open(socket, rendezvous.Config{
 		Rank: rank, Roster: roster, Token: token, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
-		Settings: wire.Settings{World: len(roster), MaxGatherBytes: options.MaxGatherBytes},
-		OnFault:  s.report,
+		Settings: wire.Settings{
+			World: len(roster), MaxGatherBytes: options.MaxGatherBytes, TCPOnly: options.TCPOnly, RingOnly: options.RingOnly,
+		},
+		OnFault: s.report,
 	})
 	stop := context.AfterFunc(ctx, func() { s.abort(context.Cause(ctx).Error()) })
 	formed := s.form()
@@ -98,17 +101,25 @@ type setUp struct {
 }
 
 // form reports whether the ring formed. If not, a notice is pending.
+//
+// The ring comes first, so that a missing rank is seen by its two neighbours alone. Over it, the ranks agree on the
+// topology, which decides what other links they need.
 func (s *setUp) form() bool {
 	if s.topology.World == 1 {
 		return true
 	}
 	to, from := s.topology.Peers()
-	facts := []int32{truth(rendezvous.OneHost(s.watch.Roster))}
-	if !s.connect(to, from, true) || !s.agree(facts) {
+	if !s.connect(to, from, true) {
 		return false
 	}
-	s.topology.OneHost = facts[0] == 1
-	return true
+	_, shared := s.out[to[0]].(link.Lender)
+	facts := []int32{truth(rendezvous.OnHost(s.watch.Roster, s.topology.Rank) == s.topology.World), truth(shared)}
+	if !s.agree(facts) {
+		return false
+	}
+	s.topology.OneHost, s.topology.Shared, s.topology.RingOnly = facts[0] == 1, facts[1] == 1, s.meeting.Settings.RingOnly
+	to, from = s.topology.Peers()
+	return len(to) == 1 || s.connect(to[1:], from[1:], false) && s.agree(nil)
 }
 
 func truth(fact bool) int32 {
@@ -191,6 +202,9 @@ func (s *setUp) establish(ctx context.Context, connect connector, peer int, purp
 		fault, ok := errors.AsType[*rendezvous.Fault](err)
 		if !ok {
 			fault = &rendezvous.Fault{Peer: s.topology.Rank, Text: fmt.Sprint(err)}
+		}
+		if world, rank := s.topology.World, s.topology.Rank; ctx.Err() != nil && (peer+1)%world != rank && (rank+1)%world != peer {
+			fault.Text += `; if only neighbours can reach each other, pass algorithm="ring"`
 		}
 		s.report(fault)
 	}

@@ -254,6 +254,8 @@ func TestARankOfAnOldAttemptIsRefused(t *testing.T) {
 func TestHoldersOfTheTokenThatDisagreeFailAtOnce(t *testing.T) {
 	for text, deviate := range map[string]func(*Options, []string) []string{
 		"max_gather_bytes": func(o *Options, addresses []string) []string { o.MaxGatherBytes = 5; return addresses },
+		"has transport":    func(o *Options, addresses []string) []string { o.TCPOnly = true; return addresses },
+		"has algorithm":    func(o *Options, addresses []string) []string { o.RingOnly = true; return addresses },
 		"world size":       func(_ *Options, addresses []string) []string { return append(addresses[:4:4], "127.0.0.1:1") },
 		"in rank order":    func(_ *Options, a []string) []string { return []string{a[3], a[1], a[2], a[0]} },
 	} {

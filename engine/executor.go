@@ -11,6 +11,7 @@ import (
 
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/reduce"
+	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
@@ -34,7 +35,8 @@ type executor struct {
 	maxGather int64
 	timeout   atomic.Int64
 	round     schedule.Round
-	blockEnds []int // 0, then where each block gathered so far ends
+	built     schedule.Call // the call whose whole schedule is in round, if any; loops repeat their calls
+	blockEnds []int         // 0, then where each block gathered so far ends
 	spinner   spinner
 
 	callState
@@ -55,9 +57,10 @@ type callState struct {
 	steps      uint64
 
 	sending, receiving wire.Header
-	sent, stepped      int // transfers of the round that are done
-	sendAt, receiveAt  int // bytes of the current frames that are, headers included
-	handled            int // bytes since the last look at the clock
+	sent, stepped      int  // transfers of the round that are done
+	sendAt, receiveAt  int  // bytes of the current frames that are, headers included
+	staging            bool // the frame being folded goes through the stage
+	handled            int  // bytes since the last look at the clock
 
 	waitState
 }
@@ -86,11 +89,12 @@ func newExecutor(rank int, roster watch.Roster, options Options, alarm chan<- st
 		return nil, fmt.Errorf("mapping scratch memory: %w", err)
 	}
 	return &executor{
-		topology:  schedule.Topology{Rank: rank, World: len(roster)},
+		topology:  schedule.Topology{Rank: rank, World: len(roster), RingOnly: true},
 		out:       make([]link.Link, len(roster)),
 		in:        make([]link.Link, len(roster)),
 		bell:      bell,
 		memory:    memory,
+		spinner:   spinner{crowded: rendezvous.OnHost(roster, rank) > runtime.NumCPU()},
 		maxGather: options.MaxGatherBytes,
 		watch: watch.Start(watch.Config{
 			Rank: rank, Roster: roster, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
@@ -154,7 +158,18 @@ func (x *executor) begin(call *Call, d *wire.Call) {
 		op = reduce.Max // with itself, which leaves a value as it is but for a NaN's payload
 	}
 	x.kernel, _ = reduce.Lookup(d.DType, op)
-	x.round.Sends, x.round.Steps, x.more = x.round.Sends[:0], x.round.Steps[:0], true
+	if x.plan != x.built {
+		x.nextRound()
+	}
+}
+
+func (x *executor) nextRound() {
+	x.built = schedule.Call{}
+	x.more = x.round.Build(&x.topology, &x.plan, x.roundIndex)
+	if x.roundIndex == 0 && !x.more && x.sending.Call().Number > 0 {
+		x.built = x.plan
+	}
+	x.roundIndex, x.sent, x.stepped = x.roundIndex+1, 0, 0
 }
 
 // run works on the call until it completes, fails, or is due a pause.
@@ -164,6 +179,10 @@ func (x *executor) run() runState {
 	defer runtime.UnlockOSThread()
 	defer reduce.EnterDefaultMode().Restore()
 
+	// The first frame leaves before anything else is done, since the peer is waiting for it.
+	if x.sent < len(x.round.Sends) && x.sendAt == 0 && !x.halted && x.send(&x.round.Sends[x.sent]) {
+		x.progressed()
+	}
 	pauseAt := watch.Monotonic() + pauseEvery
 	for {
 		if x.sent == len(x.round.Sends) && x.stepped == len(x.round.Steps) {
@@ -172,8 +191,7 @@ func (x *executor) run() runState {
 				x.callState = callState{}
 				return completed
 			}
-			x.more = x.round.Build(&x.topology, &x.plan, x.roundIndex)
-			x.roundIndex, x.sent, x.stepped = x.roundIndex+1, 0, 0
+			x.nextRound()
 			continue
 		}
 		if !x.advance() {

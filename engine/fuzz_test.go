@@ -2,6 +2,7 @@ package engine
 
 import (
 	"io"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -40,7 +41,7 @@ func FuzzIncomingFrames(f *testing.F) {
 	var header wire.Header
 	header.SetCall(&description)
 	header.SetLength(10)
-	frame := append(header[:], 2, 0, 0, 0, 0, 0, 0, 0, 'h', 'i')
+	frame := slices.Concat(header[:], []byte{2, 0, 0, 0, 0, 0, 0, 0, 'h', 'i'})
 	f.Add(append(frame, frame...))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		options, _ := Options{MaxGatherBytes: limit}.complete()
@@ -50,7 +51,6 @@ func FuzzIncomingFrames(f *testing.F) {
 		incoming := &replay{data: data}
 		x.out[1], x.out[2], x.in[1], x.in[2] = (*replay)(nil), (*replay)(nil), incoming, incoming
 		x.begin(&Call{In: []byte("own")}, &description)
-		x.round.Build(&x.topology, &x.plan, 0)
 		for x.advance() || x.need > 0 && !x.halted {
 			require.Less(t, x.need, 4*limit)
 			x.grow(make([]byte, x.need))

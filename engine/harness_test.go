@@ -99,7 +99,9 @@ func requireWorking(t *testing.T, group []*TCPCollective) {
 }
 
 // modes are the ways in which a group can be wired. All must give the same bits, and fail alike.
-var modes = map[string]Options{"ring": {}}
+var modes = map[string]Options{
+	"shm": {}, "shm ring": {RingOnly: true}, "tcp": {TCPOnly: true}, "tcp ring": {TCPOnly: true, RingOnly: true},
+}
 
 func eachMode(t *testing.T, test func(t *testing.T, options Options)) {
 	for name, options := range modes {

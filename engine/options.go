@@ -17,6 +17,11 @@ type Options struct {
 	HeartbeatTimeout time.Duration
 	// MaxGatherBytes bounds what AllgatherBytes holds. All ranks must give the same. The default is 8 GiB.
 	MaxGatherBytes int64
+	// TCPOnly keeps ranks of one host from using shared memory. All ranks must give the same.
+	TCPOnly bool
+	// RingOnly keeps each rank to links with its two neighbours. All ranks must give the same. Neither this nor
+	// TCPOnly changes any bit of a result.
+	RingOnly bool
 	// Logger is told of refused connections and long waits. The default discards them.
 	Logger *slog.Logger
 }

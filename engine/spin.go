@@ -4,12 +4,19 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/watch"
 )
 
 // spinFor is how long a wait retries before it sleeps, since to wake a thread costs as much as a hop.
 var spinFor = 50 * time.Microsecond
 
 const (
+	// yieldEvery is how often a rank that should have its core to itself offers it all the same.
+	yieldEvery = 4 * time.Microsecond
+	// switchTakes is the least that a yield takes if another thread ran.
+	switchTakes = 5 * time.Microsecond
+	// crowdedTurns is how many retries a rank that shares its core gets, since one yield can outlast spinFor.
+	crowdedTurns = 16
 	// patience is how many spins in a row may fail before the next ones are skipped.
 	patience = 8
 	// maxSkips is the most waits that go straight to sleep before spinning is tried again.
@@ -18,25 +25,45 @@ const (
 
 // spinner decides whether a wait retries or sleeps.
 type spinner struct {
-	until    time.Duration
-	failures int
+	crowded bool // this host has more ranks than this rank has cores
+
+	until     time.Duration // 0 if this wait does not spin
+	nextYield time.Duration
+	turns     int
+
+	switches int // yields in a row at which another thread took the core
+	failures int // spins in a row that ended in sleep
 	skips    int
 }
 
 func (s *spinner) start(now time.Duration) {
-	s.until = now + spinFor
-	if s.skips > 0 {
-		s.skips, s.until = s.skips-1, 0
+	s.until, s.nextYield, s.turns = now+spinFor, now+yieldEvery, 0
+	if s.skips > 0 || spinFor == 0 {
+		s.skips, s.until = max(s.skips-1, 0), 0
 	}
 }
 
 // spin passes a moment, and reports whether to retry.
 func (s *spinner) spin(now time.Duration) bool {
-	if now >= s.until {
+	switch {
+	case s.until == 0 || now >= s.until && (!s.crowded || s.turns >= crowdedTurns):
 		return false
+	case s.crowded:
+		// Yield rather than spin hot: the peer that we await may need this core.
+		link.Yield()
+		s.turns++
+	case now >= s.nextYield:
+		link.Yield()
+		after := watch.Monotonic()
+		s.nextYield = after + yieldEvery
+		if s.switches++; after-now < switchTakes {
+			s.switches = 0
+		} else if s.switches == 2 {
+			// Two ranks that yield to each other can stay on one core while another idles. To sleep once lets the
+			// kernel wake this one elsewhere.
+			s.switches, s.skips = 0, 1
+		}
 	}
-	// Yield rather than spin hot: when ranks outnumber cores, the peer that we await may need this one.
-	link.Yield()
 	return true
 }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 
+	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
 )
@@ -66,7 +67,7 @@ func (x *executor) step(s *schedule.Step) bool {
 	case s.To.Buffer == schedule.Blocks:
 		moved, done = x.appendBlocks(s)
 	case s.Peer != schedule.Local:
-		moved, done = x.receive(s.Peer, x.bytes(s.To))
+		moved, done = x.receive(s.Peer, x.bytes(s.To), s.To.Length)
 	case s.Action == schedule.Fold:
 		x.kernel.Apply(x.bytes(s.To), x.bytes(s.With), x.bytes(s.From))
 		x.handled += s.To.Length
@@ -81,27 +82,56 @@ func (x *executor) step(s *schedule.Step) bool {
 	return moved || done
 }
 
-// receiveAndFold takes the frame in even while its destination is still being sent, which two ranks that exchange
-// their buffers would otherwise deadlock on.
+// receiveAndFold folds a frame straight out of shared memory if it can, and otherwise by way of the stage. The stage
+// also takes in a frame whose destination is still being sent, which two ranks that exchange their buffers would
+// otherwise deadlock on.
 func (x *executor) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool) {
+	if lender, ok := x.in[s.Peer].(link.Lender); ok && !x.staging {
+		if ready {
+			return x.foldInPlace(s, lender)
+		}
+		if !x.sendBlocked {
+			return false, false
+		}
+	}
 	stage := x.memory[:s.To.Length]
-	if moved, done = x.receive(s.Peer, stage); !done || !ready {
+	moved, done = x.receive(s.Peer, stage, len(stage))
+	if x.staging = x.receiveAt > 0; !done || !ready {
 		return moved, false
 	}
 	x.kernel.Apply(x.bytes(s.To), x.bytes(s.With), stage)
+	x.staging = false
 	return true, true
 }
 
-// receive takes in a frame whose length is known.
-func (x *executor) receive(peer int, payload []byte) (moved, done bool) {
-	if x.receiveAt < wire.HeaderSize+len(payload) {
-		hadHeader := x.receiveAt >= wire.HeaderSize
-		moved = x.read(peer, payload)
-		if !hadHeader && x.receiveAt >= wire.HeaderSize && !x.halted && x.receiving.Length() != uint64(len(payload)) {
-			x.reject(peer, fmt.Sprintf("a frame of %d bytes where %d were due", x.receiving.Length(), len(payload)))
+func (x *executor) foldInPlace(s *schedule.Step, lender link.Lender) (moved, done bool) {
+	if x.receiveAt < wire.HeaderSize {
+		if moved, done = x.receive(s.Peer, nil, s.To.Length); !moved || done || x.halted {
+			return moved, done
 		}
 	}
-	return moved, !x.halted && x.receiveAt == wire.HeaderSize+len(payload)
+	at := x.receiveAt - wire.HeaderSize
+	view, err := lender.Peek(s.To.Length - at)
+	n := len(view) &^ (x.plan.Size - 1)
+	if !x.moved(s.Peer, n, err, &x.receiveBlocked) {
+		return moved, false
+	}
+	x.kernel.Apply(x.bytes(s.To)[at:at+n], x.bytes(s.With)[at:], view)
+	lender.Discard(n)
+	x.receiveAt += n
+	return true, at+n == s.To.Length
+}
+
+// receive takes in a frame whose length is known, or as much of it as the payload has room for.
+func (x *executor) receive(peer int, payload []byte, length int) (moved, done bool) {
+	if x.receiveAt < wire.HeaderSize+length {
+		hadHeader := x.receiveAt >= wire.HeaderSize
+		moved = x.read(peer, payload)
+		if !hadHeader && x.receiveAt >= wire.HeaderSize && !x.halted && x.receiving.Length() != uint64(length) {
+			x.reject(peer, fmt.Sprintf("a frame of %d bytes where %d were due", x.receiving.Length(), length))
+		}
+	}
+	return moved, !x.halted && x.receiveAt == wire.HeaderSize+length
 }
 
 // read takes in more of a frame, and checks its call as soon as the header is whole.

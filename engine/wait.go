@@ -104,9 +104,9 @@ func (x *executor) sleep(limit time.Duration) (interrupted bool) {
 		}
 	}
 	_, err := unix.Poll(fds[:], milliseconds)
-	for _, l := range blocked {
+	for i, l := range blocked {
 		if l != nil {
-			l.Unpark()
+			l.Unpark(fds[i].Revents != 0)
 		}
 	}
 	if fds[2].Revents != 0 {

@@ -1,6 +1,8 @@
 // Adds to gopy's module the one thing that gopy cannot do: to pass buffers by address, and hold them for a whole call.
 #include "shim.h"
 
+#include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -35,19 +37,22 @@ static void abort_for_exception(long long handle) {
 	PyErr_Restore(type, value, traceback);
 }
 
+// Stands for a pending exception, where a status is due.
+static const long long RAISED = LLONG_MIN;
+
 // Resumes a paused call until it is over. At each pause it runs signal handlers and then attend(handle, status),
-// which returns None, or the larger buffer that the status asks for. Returns NULL if either raises.
-static PyObject *finish(long long handle, long long status, PyObject *attend) {
+// which returns None, or the larger buffer that the status asks for.
+static long long finish(long long handle, long long status, PyObject *attend) {
 	Py_buffer room = {0};
-	while (status > STATUS_DONE && status != STATUS_UNUSUAL) {
+	do {
 		Py_buffer larger = {0};
 		PyObject *answer = PyErr_CheckSignals() ? NULL : PyObject_CallFunction(attend, "LL", handle, status);
 		int raised = !answer || (answer != Py_None && PyObject_GetBuffer(answer, &larger, PyBUF_WRITABLE));
 		Py_XDECREF(answer);
 		if (raised) {
 			abort_for_exception(handle);
-			PyBuffer_Release(&room);
-			return NULL;
+			status = RAISED;
+			break;
 		}
 		Py_BEGIN_ALLOW_THREADS
 		status = bridge_Resume(handle, (intptr_t)larger.buf, larger.len);
@@ -56,26 +61,24 @@ static PyObject *finish(long long handle, long long status, PyObject *attend) {
 			PyBuffer_Release(&room);
 			room = larger;
 		}
-	}
+	} while (status > STATUS_DONE);
 	PyBuffer_Release(&room);
-	return PyLong_FromLongLong(status);
+	return status;
 }
 
-enum { HANDLE, KIND, OP, FORMAT, SOURCE, TARGET, ATTEND, ARGUMENTS };
+// Go's threads do not survive a fork, so in a child every call is unusual, and Python then says why.
+static int forked;
 
-// See _core.pyi.
-static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-	if (count != ARGUMENTS) return PyErr_Format(PyExc_TypeError, "call takes %d arguments", ARGUMENTS);
-	long long number[SOURCE];
-	for (int i = 0; i < SOURCE; i++) {
-		if ((number[i] = PyLong_AsLongLong(args[i])) == -1 && PyErr_Occurred()) return NULL;
-	}
+static void note_fork(void) { forked = 1; }
 
-	const int readable = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT, in_place = args[SOURCE] == args[TARGET];
+enum { HANDLE, KIND, OP, FORMAT, NUMBERS };
+
+static long long run(const long long number[NUMBERS], PyObject *from, PyObject *to, PyObject *attend) {
+	const int readable = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT, in_place = from == to;
 	Py_buffer target = {0}, separate = {0}, *source = in_place ? &target : &separate;
 	long long status = STATUS_UNUSUAL;
-	if (PyObject_GetBuffer(args[TARGET], &target, readable | PyBUF_WRITABLE) ||
-	    (!in_place && PyObject_GetBuffer(args[SOURCE], source, readable))) {
+	if (forked || PyObject_GetBuffer(to, &target, readable | PyBUF_WRITABLE) ||
+	    (!in_place && PyObject_GetBuffer(from, source, readable))) {
 		PyErr_Clear();
 	} else if (number[FORMAT] || in_place || fits(source, &target)) {
 		long long format = number[FORMAT] ? number[FORMAT] : format_of(source);
@@ -84,14 +87,68 @@ static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count)
 		                      (intptr_t)source->buf, source->len, (intptr_t)target.buf, target.len,
 		                      (intptr_t)source->shape, source->ndim);
 		Py_END_ALLOW_THREADS
+		if (status > STATUS_DONE && status != STATUS_UNUSUAL) status = finish(number[HANDLE], status, attend);
 	}
-	PyObject *result = finish(number[HANDLE], status, args[ATTEND]);
-	PyBuffer_Release(&separate);
+	if (separate.obj) PyBuffer_Release(&separate);
 	PyBuffer_Release(&target);
+	return status;
+}
+
+// See _core.pyi.
+static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+	if (count != NUMBERS + 3) return PyErr_Format(PyExc_TypeError, "call takes %d arguments", NUMBERS + 3);
+	long long number[NUMBERS];
+	for (int i = 0; i < NUMBERS; i++) {
+		if ((number[i] = PyLong_AsLongLong(args[i])) == -1 && PyErr_Occurred()) return NULL;
+	}
+	long long status = run(number, args[NUMBERS], args[NUMBERS + 1], args[NUMBERS + 2]);
+	return status == RAISED ? NULL : PyLong_FromLongLong(status);
+}
+
+static struct {
+	PyObject *in_python, *attend, *number_name;
+} shortcut;
+
+// Makes the commonest call of all, group.allreduce(a), without a Python frame, which is a fifth of its cost.
+static PyObject *allreduce(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+	if (count == 1 && !names) {
+		PyObject *handle = PyObject_GetAttr(self, shortcut.number_name);
+		if (!handle) return NULL;
+		long long number[NUMBERS] = {[HANDLE] = PyLong_AsLongLong(handle), [KIND] = KIND_ALLREDUCE, [OP] = OP_SUM};
+		Py_DECREF(handle);
+		long long status = run(number, args[0], args[0], shortcut.attend);
+		if (status == STATUS_DONE) return Py_NewRef(args[0]);
+		if (status == RAISED) return NULL;
+		if (status < 0) return PyObject_CallMethod(self, "_raise", "L", status);
+	}
+	PyObject *positional = PyTuple_New(count + 1), *named = names ? PyDict_New() : NULL, *result = NULL;
+	int ok = positional && (!names || named);
+	for (Py_ssize_t i = 0; ok && i <= count; i++) PyTuple_SetItem(positional, i, Py_NewRef(i ? args[i - 1] : self));
+	for (Py_ssize_t i = 0; ok && names && i < PyTuple_Size(names); i++) {
+		ok = !PyDict_SetItem(named, PyTuple_GetItem(names, i), args[count + i]);
+	}
+	if (ok) result = PyObject_Call(shortcut.in_python, positional, named);
+	Py_XDECREF(positional);
+	Py_XDECREF(named);
 	return result;
 }
 
+// See _core.pyi.
+static PyObject *accelerate(PyObject *module, PyObject *args) {
+	static PyMethodDef method = {"allreduce", (PyCFunction)(void (*)(void))allreduce, METH_FASTCALL | METH_KEYWORDS};
+	PyObject *type;
+	if (!PyArg_ParseTuple(args, "O!OOs", &PyType_Type, &type, &shortcut.in_python, &shortcut.attend, &method.ml_doc)) return NULL;
+	Py_INCREF(args); // for good, since the method points into them
+	shortcut.number_name = PyUnicode_InternFromString("_number");
+	return shortcut.number_name ? PyDescr_NewMethod((PyTypeObject *)type, &method) : NULL;
+}
+
 int silvic_add_shim(PyObject *module) {
-	static PyMethodDef functions[] = {{"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL}, {0}};
+	static PyMethodDef functions[] = {
+	    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL},
+	    {"accelerate", accelerate, METH_VARARGS},
+	    {0},
+	};
+	pthread_atfork(NULL, NULL, note_fork);
 	return PyModule_AddFunctions(module, functions);
 }

@@ -1,4 +1,4 @@
-// The statuses of bridge/bridge.go, and the entry point that the generated module calls at import.
+// The numbers that the shim shares with Go, and the entry point that the generated module calls at import.
 #pragma once
 
 #include <stdlib.h> // for the generated code, since the limited API leaves it out
@@ -6,5 +6,6 @@
 #include "core_go.h"
 
 enum { STATUS_DONE = 0, STATUS_UNUSUAL = 3 };
+enum { KIND_ALLREDUCE = 1, OP_SUM = 1 };
 
 int silvic_add_shim(PyObject *module);

@@ -1,7 +1,8 @@
 """The group, and its collectives."""
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, Self, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar, overload
 
 from . import _buffers, _native, _options
 from ._errors import UsageError
@@ -40,11 +41,14 @@ class TcpCollective:
         if not isinstance(formed, Forming):
             raise TypeError("get a group from get_group, spawn or TcpCollective.connect")
         self._handle = formed.handle
+        self._number = formed.handle.number
+        self._call = _native.core().call
         self._rank = formed.rank
         self._world_size = len(formed.addresses)
         self._timeout = formed.options.timeout
         self._rooms: list[Room] = []  # at most one, which a gather takes out while it runs
         self._state = "open"
+        _accelerate()
 
     @staticmethod
     def bind(host: str, ports: _options.Ports = None) -> Listener:
@@ -68,7 +72,7 @@ class TcpCollective:
         """Joins the group, and returns once the whole ring has formed.
 
         It takes over the listener, unless it refuses its arguments. The options are `timeout`,
-        `connect_timeout`, `heartbeat_timeout` and `max_gather_bytes`.
+        `connect_timeout`, `heartbeat_timeout`, `transport`, `algorithm` and `max_gather_bytes`.
         """
         forming = Forming(listener, rank, addresses, token, _options.Options.parse(options))
         try:
@@ -97,7 +101,7 @@ class TcpCollective:
     @timeout.setter
     def timeout(self, value: _options.Duration) -> None:
         timeout = _options.seconds("timeout", value)
-        _native.core().bridge_SetTimeout(self._handle.number, _options.nanoseconds(timeout), False)
+        _native.core().bridge_SetTimeout(self._number, _options.nanoseconds(timeout), False)
         self._timeout = timeout
 
     @overload
@@ -106,13 +110,13 @@ class TcpCollective:
     def allreduce(self, a: object, op: str = "sum", *, out: _Out) -> _Out: ...
     def allreduce(self, a: object, op: str = "sum", *, out: object = None) -> object:
         """Reduces `a` over the ranks, in place or into `out`, and returns what it wrote to."""
-        handle, target = self._handle, a if out is None else out
+        target = a if out is None else out
         if type(op) is str and (code := _OPS.get(op)):
-            status = handle.call(handle.number, _ALLREDUCE, code, 0, a, target, attend)
+            status = self._call(self._number, _ALLREDUCE, code, 0, a, target, attend)
             if not status:
                 return target
             if status != UNUSUAL:
-                raise self._failure(status)
+                self._raise(status)
         code = self._checked(_op_code, op)
         return self._run(_ALLREDUCE, code, self._checked(_buffers.stage_reduction, a, out))
 
@@ -138,10 +142,9 @@ class TcpCollective:
             room = self._rooms.pop()
         except IndexError:
             room = self._checked(Room)
-        handle = self._handle
-        status = handle.call(handle.number, _ALLGATHER_BYTES, 0, 1, block, room.memory, room.attend)
+        status = self._call(self._number, _ALLGATHER_BYTES, 0, 1, block, room.memory, room.attend)
         if status:
-            raise self._failure(status)
+            self._raise(status)
         blocks = room.split(self._rank, self._world_size)
         if room.worth_keeping():
             self._rooms.append(room)
@@ -149,7 +152,7 @@ class TcpCollective:
 
     def abort(self, reason: str) -> None:
         """Ends the group, from any thread. The other ranks get an AbortedError with the reason."""
-        _native.abort(self._handle.number, str(reason))
+        _native.abort(self._number, str(reason))
         self._note_failure()
 
     def close(self) -> None:
@@ -172,34 +175,42 @@ class TcpCollective:
         try:
             return check(*args, **kwargs)
         except Exception:
-            if status := _native.core().bridge_Skip(self._handle.number):
-                raise self._failure(status) from None
+            if status := _native.core().bridge_Skip(self._number):
+                self._raise(status)
             raise
 
     def _run(self, kind: int, op: int, staged: _buffers.Staged) -> Any:
-        handle = self._handle
-        status = handle.call(
-            handle.number, kind, op, staged.format, staged.source, staged.target, attend
+        status = self._call(
+            self._number, kind, op, staged.format, staged.source, staged.target, attend
         )
         if status:
-            raise self._failure(status)
+            self._raise(status)
         return staged.finish()
 
-    def _failure(self, status: int) -> Exception:
+    def _raise(self, status: int) -> NoReturn:
         if status == UNUSUAL:
-            return self._checked(_refuse_buffer)
+            self._checked(_refuse_buffer)
         error = _native.take_error(status)
         if not isinstance(error, UsageError):
             self._note_failure()
-        return error
+        raise error from None
 
     def _note_failure(self) -> None:
         if self._state == "open":
             self._state = "failed"
 
 
-def _refuse_buffer() -> Exception:
+def _refuse_buffer() -> None:
     raise TypeError("the engine cannot get at this buffer's memory")
+
+
+@functools.cache
+def _accelerate() -> None:
+    """Puts the shim's shortcut in front of allreduce, once the engine has been loaded."""
+    method = TcpCollective.allreduce
+    doc = f"allreduce($self, /, a, op='sum', *, out=None)\n--\n\n{method.__doc__}"
+    shortcut = _native.core().accelerate(TcpCollective, method, attend, doc)
+    TcpCollective.allreduce = shortcut  # type: ignore[method-assign]
 
 
 TcpCollective.__module__ = "silvic_net_py"

@@ -22,6 +22,11 @@ def call(
     unless they are contiguous and alike. Any other format says that the caller has checked them.
     """
 
+def accelerate(
+    cls: type, in_python: Callable[..., object], attend: Callable[[int, int], object], doc: str, /
+) -> object:
+    """Returns an allreduce method that sums a plain buffer in C, and leaves the rest to Python."""
+
 def bridge_Abort(handle: int, reason: str, background: bool) -> None: ...
 def bridge_Address(handle: int) -> str: ...
 def bridge_AwaitConnect(handle: int) -> int: ...

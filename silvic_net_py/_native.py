@@ -112,8 +112,6 @@ class Handle:
 
     def __init__(self, number: int) -> None:
         self.number = check(number)
-        # Looked up here by each call, so that a fork can take it away at no cost to the others.
-        self.call = core().call
         self._sockets: list[tuple[int, os.stat_result]] = []
         self._finalizer = weakref.finalize(self, core().bridge_Close, number, False)
         _handles.add(self)
@@ -131,7 +129,6 @@ class Handle:
     def disown(self) -> None:
         """Lets go in a forked child, whose copies of the sockets would hide the parent's death."""
         self._finalizer.detach()
-        self.call = lambda *_: core()
         while self._sockets:
             fd, identity = self._sockets.pop()
             with contextlib.suppress(OSError):

@@ -66,6 +66,13 @@ def port_list(ports: object) -> list[int]:
     return [integer("a port", port, 0, 65535) for port in ports]
 
 
+def _choice(name: str, given: dict[str, Any], other: str) -> str:
+    value = text(name, given.get(name, "auto"))
+    if value not in ("auto", other):
+        raise UsageError(f'{name} must be "auto" or "{other}", not {value!r}')
+    return value
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """The options of `TcpCollective.connect`, checked and with their defaults."""
@@ -73,6 +80,8 @@ class Options:
     timeout: float
     connect_timeout: float
     heartbeat_timeout: float
+    transport: str
+    algorithm: str
     max_gather_bytes: int
 
     @classmethod
@@ -90,6 +99,8 @@ class Options:
                 "connect_timeout", min(timeout, 300) if connect_timeout is None else connect_timeout
             ),
             heartbeat_timeout=seconds("heartbeat_timeout", given.get("heartbeat_timeout", 60)),
+            transport=_choice("transport", given, "tcp"),
+            algorithm=_choice("algorithm", given, "ring"),
             max_gather_bytes=integer("max_gather_bytes", limit, 1, 2**63 - 1),
         )
 
@@ -99,5 +110,7 @@ class Options:
             "Timeout": nanoseconds(self.timeout),
             "ConnectTimeout": nanoseconds(self.connect_timeout),
             "HeartbeatTimeout": nanoseconds(self.heartbeat_timeout),
+            "TCPOnly": self.transport == "tcp",
+            "RingOnly": self.algorithm == "ring",
             "MaxGatherBytes": self.max_gather_bytes,
         }

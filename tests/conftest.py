@@ -5,7 +5,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 # The ways in which a group can be wired. All must give the same bits, and fail alike.
-MODES = {"ring": {}}
+MODES = {
+    "shm": {},
+    "tcp": {"transport": "tcp"},
+    "ring": {"transport": "tcp", "algorithm": "ring"},
+}
 
 
 @pytest.fixture(params=MODES)

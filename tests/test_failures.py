@@ -180,7 +180,8 @@ def test_all_name_a_late_rank_after_the_timeout(mode):
         group.timeout = 0.5
         if group.rank == 2:
             listen()
-        group.allreduce(np.ones(1))
+        for _ in range(2):  # the late rank may find all that its first call needs
+            group.allreduce(np.ones(1))
 
     with Ranks(work, 4, **mode) as ranks:
         text = "is alive but has not started call 2; it finished call 1"

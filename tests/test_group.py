@@ -56,6 +56,8 @@ def test_errors_survive_pickling(kind):
         ({"timeout": float("nan")}, sn.UsageError, "timeout must be positive"),
         ({"timeout": "5"}, TypeError, "seconds or a timedelta"),
         ({"max_gather_bytes": -1}, sn.UsageError, "max_gather_bytes"),
+        ({"transport": "shm"}, sn.UsageError, 'must be "auto" or "tcp"'),
+        ({"algorithm": "tree"}, sn.UsageError, 'must be "auto" or "ring"'),
         ({"timout": 5}, TypeError, "unknown option 'timout'"),
     ],
 )
@@ -98,7 +100,8 @@ def test_two_calls_at_once_are_refused_and_abort_the_group(mode):  # row 19
     def work(group):
         if group.rank:
             listen()
-            return group.allreduce(np.ones(1))
+            # What rank 0 sent before it aborted may be enough for one call.
+            return [group.allreduce(np.ones(1)) for _ in range(2)]
         errors = []
 
         def call():

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"silvic-net/engine"
@@ -78,19 +79,30 @@ func Address(handle int64) string {
 
 // group is a group that is forming, has formed, or has failed to.
 type group struct {
+	handle  int64
 	cancel  context.CancelCauseFunc
 	settled chan struct{} // closed once one of the next two is set
 	err     error
 	*engine.TCPCollective
 }
 
+// recent spares the calls of a group that has formed a look-up in the map.
+var recent [16]atomic.Pointer[group]
+
 func formed(handle int64) (*group, bool) {
+	slot := &recent[uint64(handle)%uint64(len(recent))]
+	if g := slot.Load(); g != nil && g.handle == handle {
+		return g, true
+	}
 	g, ok := load[*group](handle)
 	if !ok {
 		return nil, false
 	}
 	select {
 	case <-g.settled:
+		if g.err == nil {
+			slot.Store(g)
+		}
 		return g, g.err == nil
 	default:
 		return nil, false
@@ -116,6 +128,7 @@ func Connect(listenerHandle int64, request string) (result int64) {
 	r.Logger = slog.New(logHandler{})
 	ctx, cancel := context.WithCancelCause(context.Background())
 	g := &group{cancel: cancel, settled: make(chan struct{})}
+	g.handle = store(g)
 	go func() {
 		defer close(g.settled)
 		defer func() {
@@ -125,7 +138,7 @@ func Connect(listenerHandle int64, request string) (result int64) {
 		}()
 		g.TCPCollective, g.err = engine.Connect(ctx, listener, r.Rank, r.Addresses, r.Token, r.Options)
 	}()
-	return store(g)
+	return g.handle
 }
 
 // AwaitConnect waits a moment for a group to form.

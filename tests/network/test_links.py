@@ -65,7 +65,7 @@ def test_a_link_that_swallows_large_packets_is_named():
         group.timeout = 1
         group.allreduce(np.ones(100_000))
 
-    with Ranks(work, 4, bind=hosts.bind) as ranks:
+    with Ranks(work, 4, bind=hosts.bind, algorithm="ring") as ranks:
         ranks.blame(sn.CollectiveTimeoutError, 1, "between rank 2 and rank 1", "MTU")
 
 

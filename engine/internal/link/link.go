@@ -12,17 +12,25 @@ import (
 
 // Link is one end of a byte pipe. It is used by one goroutine at a time.
 type Link interface {
-	// Move sends or receives as much of head, then body, as it can at once. It returns 0 when it would block, and
+	// Move sends or receives as much as it can of what is left of a frame: head, then body. It returns 0 when it would block, and
 	// io.EOF when the other end has gone.
 	Move(head, body []byte) (int, error)
 	// Park returns what to poll for before moving again. It reports ready if there is no need to.
 	Park() (fd unix.PollFd, ready bool)
-	// Unpark follows each Park.
-	Unpark()
+	// Unpark follows each Park, and says whether the poll found anything.
+	Unpark(polled bool)
 	// Descriptor is the link's socket.
 	Descriptor() int
 	// Close releases this end. What it has sent still arrives.
 	Close()
+}
+
+// Lender is a link through shared memory, whose reader can use a frame's body where it lies.
+type Lender interface {
+	// Peek returns up to n bytes of the body, cut between 8-byte words, or none when it would block.
+	Peek(n int) ([]byte, error)
+	// Discard gives back bytes that Peek returned.
+	Discard(n int)
 }
 
 // Direction says which end of a link this is.

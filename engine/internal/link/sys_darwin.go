@@ -20,5 +20,8 @@ func (m *message) move(fd int, direction Direction, head, body []byte) (n int, e
 	return n, err
 }
 
+// acknowledgeThenDelay has nothing to do, since macOS delays acknowledgements by itself.
+func acknowledgeThenDelay(int) {}
+
 // Yield lets other goroutines run. Go has no way to sched_yield on macOS without cgo.
 func Yield() { runtime.Gosched() }

@@ -29,5 +29,11 @@ func (m *message) move(fd int, direction Direction, head, body []byte) (int, err
 	return int(n), nil
 }
 
+// acknowledgeThenDelay sends any acknowledgement that is due, and has the kernel hold back the next ones.
+func acknowledgeThenDelay(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1)
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
+}
+
 // Yield offers this core to another thread.
 func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -7,10 +7,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// On a one-way socket, no data carries the acknowledgements back, so the kernel sends a bare one for each small
+// frame. Within a host, that costs the ranks' own cores nearly as much as the frame did; so they are batched.
+const (
+	smallFrame   = 32 << 10
+	framesPerAck = 4
+)
+
 type tcp struct {
 	socket
-	direction Direction
-	message   message
+	direction      Direction
+	message        message
+	local          bool // both ends are on this host
+	unacknowledged int  // small frames read since the last acknowledgement that this end asked for
 }
 
 // NewTCP makes a link of a connection's socket. The caller still closes the connection.
@@ -22,7 +31,8 @@ func NewTCP(conn *net.TCPConn, direction Direction) (Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &tcp{socket: s, direction: direction}, nil
+	ours, theirs := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
+	return &tcp{socket: s, direction: direction, local: theirs.IsLoopback() || theirs.Equal(ours)}, nil
 }
 
 func (t *tcp) Move(head, body []byte) (int, error) {
@@ -35,14 +45,27 @@ func (t *tcp) Move(head, body []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
+	if t.local && t.direction == Incoming && len(head) > 0 && len(body) < smallFrame {
+		if t.unacknowledged++; t.unacknowledged == framesPerAck {
+			t.acknowledge()
+		}
+	}
 	return n, nil
+}
+
+func (t *tcp) acknowledge() {
+	t.unacknowledged = 0
+	acknowledgeThenDelay(int(t.socket))
 }
 
 func (t *tcp) Park() (unix.PollFd, bool) {
 	if t.direction == Outgoing {
 		return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLOUT}, false
 	}
+	if t.unacknowledged > 0 {
+		t.acknowledge() // the sender's congestion window may be waiting for it
+	}
 	return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLIN}, false
 }
 
-func (t *tcp) Unpark() {}
+func (t *tcp) Unpark(bool) {}

@@ -67,7 +67,7 @@ func (m *Meeting) admit(conn net.Conn) {
 		_ = conn.Close()
 		if fault, ok := errors.AsType[*Fault](err); ok {
 			m.OnFault(fault)
-		} else if !errors.Is(err, net.ErrClosed) {
+		} else if !errors.Is(err, net.ErrClosed) && err != errWithdrawn {
 			m.refuse(conn.RemoteAddr(), describe(err))
 		}
 	})
@@ -89,6 +89,13 @@ func (m *Meeting) greet(conn net.Conn) error {
 	theirs, err := m.challenge(conn)
 	if err != nil {
 		return err
+	}
+	local, isLocal := conn.(*net.UnixConn)
+	if isLocal != (theirs.Purpose == wire.Shared) {
+		return errors.New("it asked for one transport on the socket of the other")
+	}
+	if isLocal {
+		return m.acceptMemory(local, theirs.From)
 	}
 	if err := awaitCommit(conn); err != nil {
 		return err

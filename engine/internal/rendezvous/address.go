@@ -99,11 +99,13 @@ func Explain(err error) error {
 	return err
 }
 
-// OneHost reports whether the addresses all seem to be of one host. It guides tuning only.
-func OneHost(addresses []string) bool {
-	first, _, _ := net.SplitHostPort(addresses[0])
-	return !slices.ContainsFunc(addresses, func(address string) bool {
-		host, _, _ := net.SplitHostPort(address)
-		return host != first && !isLoopback(address)
-	})
+// OnHost counts the ranks that seem, by their addresses, to be on one rank's host. It guides tuning only.
+func OnHost(addresses []string, rank int) (count int) {
+	own, _, _ := net.SplitHostPort(addresses[rank])
+	for _, address := range addresses {
+		if host, _, _ := net.SplitHostPort(address); host == own || isLoopback(address) {
+			count++
+		}
+	}
+	return count
 }

@@ -45,12 +45,25 @@ func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) (Con
 
 func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) (Connection, error) {
 	var theirs wire.Hello
+	var shared link.Link
 	conn, err := converse(ctx, "tcp", m.Roster[peer], func(conn net.Conn) (err error) {
 		if theirs, err = m.introduce(conn, m.hello(peer, purpose)); err != nil {
 			return err
 		}
+		if purpose == wire.Data && theirs.Local != [16]byte{} {
+			if shared, err = m.offerMemory(ctx, theirs); err != nil {
+				return err
+			}
+		}
+		if shared != nil {
+			_, _ = conn.Write([]byte{declined})
+			return errWithdrawn
+		}
 		return commit(conn)
 	})
+	if shared != nil {
+		return Connection{Link: shared}, nil
+	}
 	if err != nil {
 		return Connection{}, err
 	}

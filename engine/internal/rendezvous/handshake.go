@@ -17,14 +17,17 @@ const handshakeWithin = 10 * time.Second
 
 var errWrongToken = errors.New("it does not hold this job's token: it belongs to another job, or to an earlier attempt")
 
+// errWithdrawn ends a connection that its dialer no longer needs, which is no refusal.
+var errWithdrawn = errors.New("it withdrew")
+
 // The single bytes that close a handshake.
 const (
-	refused byte = iota
+	declined byte = iota
 	accepted
 )
 
 func (m *Meeting) hello(peer int, purpose wire.Purpose) wire.Hello {
-	hello := wire.Hello{Settings: m.Settings, Purpose: purpose, From: m.Rank, To: peer, Heartbeat: m.Heartbeat}
+	hello := wire.Hello{Settings: m.Settings, Purpose: purpose, From: m.Rank, To: peer, Heartbeat: m.Heartbeat, Local: m.local}
 	_, _ = rand.Read(hello.Nonce[:]) // it never fails
 	return hello
 }
@@ -111,7 +114,7 @@ func awaitCommit(conn net.Conn) error {
 		return err
 	}
 	if word[0] != accepted {
-		return wire.ErrStranger
+		return errWithdrawn
 	}
 	return nil
 }

@@ -54,6 +54,7 @@ func (c Connection) close() {
 type Meeting struct {
 	Config
 	listeners []net.Listener
+	local     [16]byte // names the local socket, if there is one
 	tasks     sync.WaitGroup
 
 	mu       sync.Mutex
@@ -71,6 +72,9 @@ type arrival struct {
 // Open starts accepting on the listener, which it takes over.
 func Open(listener net.Listener, config Config) *Meeting {
 	m := &Meeting{Config: config, arrivals: map[arrival]chan Connection{}}
+	if !m.Settings.TCPOnly && m.Settings.World > 1 {
+		m.listenLocally()
+	}
 	m.serve(listener)
 	return m
 }

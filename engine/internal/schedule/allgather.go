@@ -5,12 +5,40 @@ func (b *builder) allgatherBytes() {
 	b.circulate(Blocks, 1)
 }
 
-// circulate fills a buffer with one slot from each rank. Slot 0 is this rank's own, and slot i that of the rank i
-// places before it.
+// circulate fills a buffer with one slot from each rank, in the order of the slots.
 func (b *builder) circulate(buffer Buffer, slot int) {
-	for hop := range b.World - 1 {
-		b.stage(0)
-		b.send(b.rank(1), Span{buffer, hop * slot, slot})
-		b.receive(b.rank(-1), Span{buffer, (hop + 1) * slot, slot})
+	b.eachHop(b.quickest(), 1, func(h hop, _ int) {
+		b.send(b.rank(h.distance), Span{buffer, h.first * slot, h.count * slot})
+		b.receive(b.rank(-h.distance), Span{buffer, (h.first + h.distance) * slot, h.count * slot})
+	})
+}
+
+// spreading picks the pattern that shares out chunks. Bruck's sends several at a time, so it cannot be sliced, and
+// it loads links unevenly; it is for calls in which hops matter more than bytes.
+func (b *builder) spreading(total int) pattern {
+	if p := b.quickest(); p != bruck || total <= bruckUpTo {
+		return p
 	}
+	return ring
+}
+
+// spread gives every rank all the chunks of Out, when each starts with the chunk that is some way ahead of its rank.
+// chunks gives the extent of a run of them.
+func (b *builder) spread(p pattern, s slicer, ahead int, chunks func(first, end int) extent) {
+	// runs visits the chunks in some slots: one run, or two if they wrap round the end of the buffer.
+	runs := func(slot, count, lane int, visit func(Span)) {
+		end := b.rank(ahead-slot) + 1
+		if count == 1 {
+			visit(s.cut(chunks(end-1, end), lane).in(Out))
+			return
+		}
+		visit(chunks(max(end-count, 0), end).in(Out))
+		if count > end {
+			visit(chunks(b.World+end-count, b.World).in(Out))
+		}
+	}
+	b.eachHop(p, s.lanes, func(h hop, lane int) {
+		runs(h.first, h.count, lane, func(from Span) { b.send(b.rank(h.distance), from) })
+		runs(h.first+h.distance, h.count, lane, func(to Span) { b.receive(b.rank(-h.distance), to) })
+	})
 }

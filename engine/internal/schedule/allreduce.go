@@ -1,14 +1,16 @@
 package schedule
 
-// gatherBelow is the size under which an allreduce gathers whole buffers, for half the hops of a ring allreduce.
-const gatherBelow = 4096
-
 func (b *builder) allreduce() {
+	gather := b.whole().length < b.gatherBelow() || b.Count < b.World
 	switch {
 	case b.World == 1:
 		b.foldAlone()
-	case b.whole().length < gatherBelow || b.Count < b.World:
+	case gather && b.World == 2:
+		b.allreduceByExchange()
+	case gather:
 		b.allreduceByGather()
+	case b.quickest() == direct:
+		b.allreduceDirectly()
 	default:
 		b.allreduceByRing()
 	}
@@ -24,26 +26,45 @@ func (b *builder) foldAlone() {
 	}
 }
 
-// allreduceByRing is a ring reduce-scatter, after which rank r holds chunk r+1, and then a ring allgather.
+// allreduceByExchange is the gather path for two ranks. Operators commute, so both chunks fold in one operation.
+func (b *builder) allreduceByExchange() {
+	s := b.slices(b.whole().length)
+	for lane := range s.lanes {
+		part := s.cut(b.whole(), lane)
+		b.stage(lane)
+		b.send(b.rank(1), part.in(In))
+		b.stage(lane)
+		b.receiveFold(b.rank(1), part.in(In), part.in(Out))
+	}
+}
+
+// allreduceByRing is a ring reduce-scatter, after which rank r holds chunk r+1, and then an allgather.
 func (b *builder) allreduceByRing() {
 	s := b.slices(b.chunk(0).length)
-	next, previous := b.rank(1), b.rank(-1)
-	for hop := range 2 * (b.World - 1) {
-		outgoing, incoming := b.chunk(b.rank(-(hop % b.World))), b.chunk(b.rank(-(hop%b.World)-1))
+	b.eachHop(ring, s.lanes, func(h hop, lane int) {
 		source := Out
-		if hop == 0 {
+		if h.first == 0 {
 			source = In
 		}
-		for lane := range s.lanes {
-			b.stage(lane)
-			b.send(next, s.cut(outgoing, lane).in(source))
-			if part := s.cut(incoming, lane); hop < b.World-1 {
-				b.receiveFold(previous, part.in(In), part.in(Out))
-			} else {
-				b.receive(previous, part.in(Out))
-			}
-		}
+		b.send(b.rank(1), s.cut(b.chunk(b.rank(-h.first)), lane).in(source))
+		part := s.cut(b.chunk(b.rank(-h.first-1)), lane)
+		b.receiveFold(b.rank(-1), part.in(In), part.in(Out))
+	})
+	b.spread(b.spreading(b.chunk(0).length*b.World), s, 1, b.chunks)
+}
+
+// allreduceDirectly has rank r fold chunk r by itself, from each rank's part in turn, and then share it out. That
+// takes two stages whatever the number of ranks.
+func (b *builder) allreduceDirectly() {
+	s := b.slices(b.chunk(0).length)
+	b.greet()
+	own, sum := s.cut(b.chunk(b.Rank), 0), In
+	for distance := 1; distance < b.World; distance++ {
+		b.send(b.rank(-distance), s.cut(b.chunk(b.rank(-distance)), 0).in(In))
+		b.receiveFold(b.rank(distance), own.in(sum), own.in(Out))
+		sum = Out
 	}
+	b.spread(direct, s, 0, b.chunks)
 }
 
 // allreduceByGather collects every rank's whole buffer, and folds them locally in the ring's order.

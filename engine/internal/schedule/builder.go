@@ -1,12 +1,5 @@
 package schedule
 
-const (
-	// sliceBytes is how much of each chunk a round moves, small enough to be folded and forwarded while in cache.
-	sliceBytes = 256 << 10
-	// maxLanes is how many slices are in flight at once between hosts, to cover the latency.
-	maxLanes = 4
-)
-
 // builder appends transfers to a round.
 //
 // Transfers come in stages, and each waits for the previous stage of its lane: a send for the steps that produced
@@ -58,6 +51,14 @@ func (b *builder) fold(with, from, to Span) {
 	}
 }
 
+// greet opens a call whose data does not start with the neighbours, by an empty frame to the next rank.
+func (b *builder) greet() {
+	if b.index == 0 {
+		b.send(b.rank(1), Span{})
+		b.receive(b.rank(-1), Span{})
+	}
+}
+
 // extent is a range of bytes that has yet to be placed in a buffer.
 type extent struct{ offset, length int }
 
@@ -82,10 +83,10 @@ type slicer struct{ lanes, first, bytes int }
 // slices plans this round of a call whose longest extent has the given length.
 func (b *builder) slices(longest int) slicer {
 	lanes := maxLanes
-	if b.OneHost {
+	if b.OneHost || b.Shared {
 		lanes = 1
 	}
-	s := slicer{first: b.index * lanes, bytes: max(sliceBytes/b.Size, 1) * b.Size}
+	s := slicer{first: b.index * lanes, bytes: max(b.sliceBytes()/b.Size, 1) * b.Size}
 	left := max((longest+s.bytes-1)/s.bytes, 1) - s.first
 	s.lanes, b.more = min(lanes, left), left > lanes
 	return s

@@ -71,6 +71,8 @@ type Round struct {
 type Topology struct {
 	Rank, World int
 	OneHost     bool // no link has a network's latency
+	Shared      bool // every rank shares memory with the next
+	RingOnly    bool // a rank has links to its two neighbours alone
 }
 
 // Call is what a schedule depends on.
@@ -91,14 +93,6 @@ func (r *Round) Build(t *Topology, c *Call, index int) (more bool) {
 		b.allgatherBytes()
 	}
 	return b.more
-}
-
-// Peers lists the ranks that this rank may send to and receive from.
-func (t *Topology) Peers() (to, from []int) {
-	if t.World == 1 {
-		return nil, nil
-	}
-	return []int{t.rank(1)}, []int{t.rank(-1)}
 }
 
 // rank is the rank at a distance round the ring from this one, no further than a full turn either way.

@@ -12,16 +12,21 @@ import (
 )
 
 // huge is an element size that makes a few elements span several slices.
-const huge = 128 << 10
+const huge = 256 << 10
 
 func topologies(world int) []Topology {
-	return []Topology{{World: world}, {World: world, OneHost: true}}
+	list := []Topology{{World: world}, {World: world, OneHost: true, RingOnly: true}}
+	if world <= maxDirect+1 {
+		list = append(list, Topology{World: world, OneHost: true, Shared: true}, Topology{World: world, RingOnly: true})
+	}
+	return list
 }
 
 func calls(world int) []*Call {
 	list := []*Call{{Kind: wire.AllgatherBytes, Size: 1}}
 	for _, shape := range [][2]int{
 		{0, 8}, {1, 8}, {world - 1, 512}, {world, 4096}, {world + 1, 8}, {63, 64}, {64, 64}, {2*world + 1, 4096},
+		{3*world + 2, 1024},
 		{3*world - 1, huge}, {9*world + 1, huge},
 	} {
 		list = append(list, &Call{Kind: wire.Allreduce, Count: shape[0], Size: shape[1]})
@@ -146,7 +151,8 @@ func TestEveryScheduleOpensWithTheNeighboursAndUsesOnlyItsLinks(t *testing.T) {
 				}
 				if world := topology.World; world > 1 {
 					first := rounds[0].Steps[slices.IndexFunc(rounds[0].Steps, func(s Step) bool { return s.Peer != Local })]
-					valid = valid && rounds[0].Sends[0].Peer == (rank+1)%world && first.Peer == (rank+world-1)%world && first.After == 0
+					valid = valid && rounds[0].Sends[0].Peer == (rank+1)%world && first.Peer == (rank+world-1)%world &&
+						(first.After == 0 || first.Action == Fold)
 				}
 				if !valid {
 					t.Fatalf("%+v of %+v: %+v", *call, topology, rounds)
@@ -189,7 +195,7 @@ func TestScratchAndRoundsDoNotGrowWithTheBuffer(t *testing.T) {
 	for _, world := range []int{2, 3, 16, 64, wire.MaxWorld} {
 		for _, topology := range topologies(world) {
 			for _, call := range calls(world) {
-				for _, count := range []int{511, world - 1, 1 << 13, 1 << 20, 1 << 40} {
+				for _, count := range []int{511, world - 1, 4095, 1 << 13, 1 << 20, 1 << 40} {
 					var r Round
 					r.Build(&topology, &Call{Kind: call.Kind, Count: count, Size: 8}, 0)
 					require.LessOrEqual(t, scratchUsed([]Round{r}), MaxScratch)

@@ -101,9 +101,7 @@ func (s Status) Encode() []byte {
 	le.PutUint32(b[20:], uint32(s.Awaits))
 	le.PutUint64(b[24:], s.Steps)
 	le.PutUint64(b[32:], uint64(s.Idle))
-	if s.Inside {
-		b[40] = 1
-	}
+	b[40] = flag(s.Inside)
 	s.Call.put(b[41:])
 	return whole
 }

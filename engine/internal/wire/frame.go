@@ -36,8 +36,11 @@ type Call struct {
 
 // Sizes on the wire.
 const (
-	CallSize   = 32
-	HeaderSize = CallSize + 8
+	CallSize = 32
+	// HeaderSize includes padding to a cache line. That aligns payloads in shared memory. It also doubles the speed
+	// of TCP on AMD's Zen 3, whose copy in the kernel crawls if its destination lies under 32 bytes further into a
+	// page than its source: large arrays start 16 bytes in, and the header starts the socket's page.
+	HeaderSize = 64
 	// PrefixSize is the length that precedes each block in an AllgatherBytes frame.
 	PrefixSize = 8
 )

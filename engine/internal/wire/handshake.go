@@ -32,13 +32,15 @@ type Purpose uint8
 const (
 	Data Purpose = iota + 1
 	Control
+	Shared // data, through shared memory
 	purposeEnd
 )
 
 // Settings are the options that all ranks must share.
 type Settings struct {
-	World          int
-	MaxGatherBytes int64
+	World             int
+	MaxGatherBytes    int64
+	TCPOnly, RingOnly bool
 }
 
 // Difference names a setting on which two ranks differ, with both values. The name is empty if they agree.
@@ -48,8 +50,26 @@ func (s Settings) Difference(other Settings) (name string, ours, theirs any) {
 		return "world size", s.World, other.World
 	case s.MaxGatherBytes != other.MaxGatherBytes:
 		return "max_gather_bytes", s.MaxGatherBytes, other.MaxGatherBytes
+	case s.TCPOnly != other.TCPOnly:
+		return "transport", choice(s.TCPOnly, "tcp"), choice(other.TCPOnly, "tcp")
+	case s.RingOnly != other.RingOnly:
+		return "algorithm", choice(s.RingOnly, "ring"), choice(other.RingOnly, "ring")
 	}
 	return "", nil, nil
+}
+
+func choice(restricted bool, name string) string {
+	if restricted {
+		return name
+	}
+	return "auto"
+}
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
 }
 
 // Hello is what each end of a connection says of itself.
@@ -59,6 +79,7 @@ type Hello struct {
 	From, To  int
 	Heartbeat time.Duration // the sender's heartbeat timeout
 	Nonce     [16]byte
+	Local     [16]byte // names the sender's local socket, unless it is zero
 }
 
 // Encode lays the hello out.
@@ -70,10 +91,11 @@ func (h *Hello) Encode() []byte {
 	le.PutUint32(b[16:], uint32(h.World))
 	le.PutUint32(b[20:], uint32(h.From))
 	le.PutUint32(b[24:], uint32(h.To))
-	b[28] = byte(h.Purpose)
+	b[28], b[29], b[30] = byte(h.Purpose), flag(h.TCPOnly), flag(h.RingOnly)
 	le.PutUint64(b[32:], uint64(h.MaxGatherBytes))
 	le.PutUint64(b[40:], uint64(h.Heartbeat))
 	copy(b[56:], h.Nonce[:])
+	copy(b[72:], h.Local[:])
 	return b
 }
 
@@ -100,12 +122,13 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 		return Hello{}, nil, err
 	}
 	h := Hello{
-		Settings:  Settings{World: int(le.Uint32(b[16:])), MaxGatherBytes: int64(le.Uint64(b[32:]))},
+		Settings:  Settings{int(le.Uint32(b[16:])), int64(le.Uint64(b[32:])), b[29] != 0, b[30] != 0},
 		From:      int(le.Uint32(b[20:])),
 		To:        int(le.Uint32(b[24:])),
 		Purpose:   Purpose(b[28]),
 		Heartbeat: time.Duration(le.Uint64(b[40:])),
 		Nonce:     [16]byte(b[56:]),
+		Local:     [16]byte(b[72:]),
 	}
 	var fault string
 	switch {

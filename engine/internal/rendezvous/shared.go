@@ -1,0 +1,116 @@
+package rendezvous
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+
+	"golang.org/x/sys/unix"
+
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/wire"
+)
+
+// Two ranks share a host if one can reach the other's local socket, and pass the handshake there. Host names and
+// addresses prove nothing: containers may share either, and no memory.
+
+func localAddress(id [16]byte) string { return link.LocalAddress(hex.EncodeToString(id[:])) }
+
+// listenLocally opens the local socket, or else leaves this rank to TCP.
+func (m *Meeting) listenLocally() {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	if listener, err := net.Listen("unix", localAddress(id)); err == nil {
+		m.local = id
+		m.serve(listener)
+	}
+}
+
+// queueSize shrinks as links multiply, which keeps a rank's shared memory under 16 MiB.
+func queueSize(world int) int {
+	if world <= 4 {
+		return 1 << 20
+	}
+	return 256 << 10
+}
+
+// offerMemory makes a link through shared memory, if the peer is on this host and both sides can.
+func (m *Meeting) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link, error) {
+	var memory link.Memory
+	reached := false
+	conn, err := converse(ctx, "unix", localAddress(theirs.Local), func(conn net.Conn) (err error) {
+		reached = true
+		if _, err := m.introduce(conn, m.hello(theirs.From, wire.Shared)); err != nil {
+			return err
+		}
+		var fd int
+		if memory, fd, err = link.CreateMemory(queueSize(m.Settings.World)); err != nil {
+			return err
+		}
+		_, _, err = conn.(*net.UnixConn).WriteMsgUnix([]byte{accepted}, unix.UnixRights(fd), nil)
+		if err = errors.Join(err, unix.Close(fd)); err != nil {
+			return err
+		}
+		if err := awaitCommit(conn); err != nil {
+			return err
+		}
+		return commit(conn)
+	})
+	if err != nil {
+		memory.Close()
+		if reached && ctx.Err() == nil {
+			m.Log.Info(fmt.Sprintf("rank %d cannot share memory with rank %d, and uses TCP: %s", m.Rank, theirs.From, describe(err)))
+		}
+		return nil, nil
+	}
+	defer func() { _ = conn.Close() }()
+	l, err := link.NewShared(conn.(*net.UnixConn), memory, link.Outgoing)
+	if err != nil {
+		return nil, m.ownFault(err)
+	}
+	return l, nil
+}
+
+// acceptMemory is the other half of offerMemory.
+func (m *Meeting) acceptMemory(conn *net.UnixConn, peer int) error {
+	memory, err := receiveMemory(conn)
+	if err == nil {
+		err = commit(conn)
+	}
+	if err == nil {
+		err = awaitCommit(conn)
+	}
+	if err != nil {
+		memory.Close()
+		return errWithdrawn // the dialer falls back to TCP
+	}
+	l, err := link.NewShared(conn, memory, link.Incoming)
+	if err != nil {
+		return m.ownFault(err)
+	}
+	m.settle(conn)
+	_ = conn.Close()
+	return m.deliver(peer, wire.Data, Connection{Link: l})
+}
+
+func receiveMemory(conn *net.UnixConn) (link.Memory, error) {
+	control := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return nil, err
+	}
+	var fds []int
+	if messages, _ := unix.ParseSocketControlMessage(control[:n]); len(messages) == 1 {
+		fds, _ = unix.ParseUnixRights(&messages[0])
+	}
+	for _, fd := range fds {
+		defer func() { _ = unix.Close(fd) }()
+	}
+	if len(fds) != 1 {
+		return nil, errors.New("no descriptor came")
+	}
+	return link.MapMemory(fds[0])
+}

@@ -1,0 +1,46 @@
+import ctypes
+import subprocess
+
+import hosts
+import pytest
+from calls import Call
+from ranks import Ranks, run
+from test_transports import shared_memory
+
+import silvic_net_py as sn
+
+CLONE_NEWNS = 0x20000
+
+
+@pytest.fixture(autouse=True)
+def network():
+    with hosts.network(4):
+        yield
+
+
+def work(group):
+    for n in (1, 5000, 3_000_000):
+        Call("allreduce", (n,)).prepare(group)()
+    return len(shared_memory())
+
+
+def test_a_tiny_dev_shm_does_not_matter():  # row 22
+    def bind(rank):
+        assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", "/dev/shm"], check=True)
+        return hosts.bind(0)
+
+    assert run(work, 4, bind=bind) == [6] * 4
+
+
+def test_two_containers_share_memory_within_each_and_use_tcp_between():  # row 22
+    assert run(work, 4, bind=lambda rank: hosts.bind(rank // 2)) == [1] * 4
+
+
+def test_the_ring_algorithm_needs_only_its_neighbours():
+    hosts.firewall(2, f"ip saddr {hosts.address(0)} drop")
+    assert run(work, 4, bind=hosts.bind, algorithm="ring") == [0] * 4
+    with Ranks(work, 4, bind=hosts.bind, connect_timeout=1) as ranks:
+        for outcome in ranks.hear_all():
+            assert type(outcome.error) is sn.RendezvousError
+            assert 'algorithm="ring"' in str(outcome.error)
