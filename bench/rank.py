@@ -70,9 +70,9 @@ def main(socket: str, kind: str, settings: dict[str, Any]) -> None:
         dist.init_process_group("gloo", f"file://{socket}.store", rank=rank, world_size=world_size)
         library = Gloo(rank, world_size, dist.all_reduce)
     elif kind == "ray.util.collective":
-        from ray.util.collective import collective, types
+        from ray.util.collective import collective
 
-        collective.init_collective_group(world_size, rank, types.Backend.GLOO)
+        collective.init_collective_group(world_size, rank, "gloo")  # type: ignore[arg-type]
         library = Gloo(rank, world_size, collective.allreduce)
     else:
         listener = sn.TcpCollective.bind("127.0.0.1")
