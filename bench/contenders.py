@@ -15,7 +15,7 @@ import silvic_net_py as sn
 from silvic_net_py._bench.measure import Case
 
 ROOT = Path(__file__).resolve().parent.parent
-PATIENCE = 300
+PATIENCE = 90
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,6 +29,16 @@ class Mpi:
             # The one call of mpi4py's that takes blocks of any lengths.
             call = functools.partial(self.comm.allgather, a.tobytes())
             return call, lambda blocks: np.frombuffer(b"".join(blocks), a.dtype)
+        if collective == "barrier":
+            return self.comm.Barrier, np.asarray
+        if collective == "broadcast":
+            return functools.partial(self.comm.Bcast, a), lambda _: a
+        if collective == "allgather":
+            out = np.empty(self.world_size * len(a), a.dtype)
+            return functools.partial(self.comm.Allgather, a, out), lambda _: out
+        if collective == "reduce_scatter":
+            out = np.empty(len(a) // self.world_size, a.dtype)
+            return functools.partial(self.comm.Reduce_scatter_block, a, out), lambda _: out
         return functools.partial(self.comm.Allreduce, self.mpi.IN_PLACE, a), lambda _: a
 
 
@@ -50,11 +60,14 @@ def serve(driver: Any, library: measure.Library) -> None:
     driver.send(None)
     while request := driver.recv():
         case, calls = request
+        seconds = 0.0
         if calls:
-            driver.send(measure.measure(library, case, calls))
+            seconds = measure.measure(library, case, calls)
         else:
             measure.check(library, case)
-            driver.send(None)
+        # Open MPI sends only while it is called, so a rank that slept now could strand a peer.
+        library.prepare("allreduce", np.zeros(1))[0]()
+        driver.send(seconds)
 
 
 def main(socket: str, kind: str, settings: dict[str, Any]) -> None:

@@ -13,17 +13,27 @@ from scenarios import Scenario
 
 from silvic_net_py._bench.measure import format_size
 
+PAGE = ROOT / "docs" / "benchmarks.md"
+
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """Seconds a call, by contender and case."""
+    """Seconds a call, by contender, case and round."""
 
     scenario: Scenario
-    times: dict[str, list[float]]
+    samples: dict[str, list[list[float]]]
+
+    @property
+    def times(self) -> dict[str, list[float]]:
+        """The median of the rounds, by contender and case."""
+        return {name: list(map(statistics.median, cases)) for name, cases in self.samples.items()}
 
     def ratios(self) -> list[float]:
-        """Our time over the fastest peer's, by case."""
-        return [ours / min(peers) for ours, *peers in zip(*self.times.values(), strict=True)]
+        """Our time over the fastest peer's, by case. Pairing the rounds cancels the drift."""
+        return [
+            max(statistics.median(a / b for a, b in zip(ours, peer, strict=True)) for peer in peers)
+            for ours, *peers in zip(*self.samples.values(), strict=True)
+        ]
 
 
 def microseconds(seconds: float) -> str:
@@ -80,13 +90,22 @@ def plot(results: list[Result], path: Path) -> None:
         drawing.savefig(path, metadata={"Date": None})
 
 
-def write(results: list[Result], extra: str, rounds: int) -> None:
+def write(results: list[Result], extra: str) -> None:
     """Rewrites the page of tables, and the plot."""
     plot(results[:4], ROOT / "docs" / "allreduce.svg")
     head = (
         "# Benchmark results\n\n`make bench` writes this page, and [Performance](performance.md) "
-        f"explains it. Each time is the median of {rounds}\ninterleaved rounds, of a float64 sum "
+        "explains it. Each time is the median of\ninterleaved rounds, of a float64 sum "
         f"allreduce unless the title says otherwise.\n\nMachine: {_machine()}\n\n"
         "![Time against size](allreduce.svg)\n\n## Tables\n"
     )
-    (ROOT / "docs" / "benchmarks.md").write_text("\n".join([head, *map(table, results), extra]))
+    PAGE.write_text("\n".join([head, *map(table, results), extra]))
+
+
+def update(results: list[Result]) -> None:
+    """Rewrites some of the tables."""
+    page = PAGE.read_text()
+    for result in results:
+        section = rf"### {re.escape(result.scenario.title)}\n.*?(?=\n### )"
+        page = re.sub(section, table(result), page, flags=re.DOTALL)
+    PAGE.write_text(page)

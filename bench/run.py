@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import fnmatch
-import statistics
 import sys
 
 import report
@@ -13,12 +12,12 @@ from scenarios import SCENARIOS, Scenario
 
 from silvic_net_py._bench.measure import calls_within, format_size
 
-SECONDS_A_SAMPLE = 0.06
+SECONDS_A_SAMPLE = 0.04
 
 
 def run(scenario: Scenario, rounds: int) -> report.Result:
     """Measures one scenario. Only one library's ranks are awake at a time."""
-    times: dict[str, list[float]] = {contender.name: [] for contender in scenario.contenders}
+    times: dict[str, list[list[float]]] = {contender.name: [] for contender in scenario.contenders}
     with contextlib.ExitStack() as stack:
         teams = {
             c.name: stack.enter_context(launch(c, scenario.ranks)) for c in scenario.contenders
@@ -37,7 +36,7 @@ def run(scenario: Scenario, rounds: int) -> report.Result:
                     samples[name].append(teams[name].time(case, calls[name]))
                 order.append(order.pop(0))
             for name in teams:
-                times[name].append(statistics.median(samples[name]))
+                times[name].append(samples[name])
     return report.Result(scenario, times)
 
 
@@ -46,7 +45,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = ", ".join(scenario.key for scenario in SCENARIOS)
     parser.add_argument("only", nargs="*", help=f"patterns for some of: {keys}")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--write", action="store_true", help="put a partial run into docs/ too")
     flags = parser.parse_args()
     chosen = [s for s in SCENARIOS if any(fnmatch.fnmatch(s.key, p) for p in flags.only or ["*"])]
     if not chosen:
@@ -57,7 +57,9 @@ def main() -> None:
         print(report.table(results[-1]), flush=True)
     if not flags.only:
         print(extra := scale.table())
-        report.write(results, extra, flags.rounds)
+        report.write(results, extra)
+    elif flags.write:
+        report.update(results)
 
 
 if __name__ == "__main__":

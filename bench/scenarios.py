@@ -4,7 +4,7 @@ import dataclasses
 
 from contenders import GLOO, IN_RAY, MPICH_TCP, Contender, mpich, open_mpi, silvic
 
-from silvic_net_py._bench.measure import SIZES, Case
+from silvic_net_py._bench.measure import COLLECTIVES, SIZES, Case
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,4 +52,12 @@ SCENARIOS = [
     *on_both("growth", "large buffers", 2, [Case("allreduce", n << 20) for n in (16, 160)]),
     *on_both("float32", "float32", 2, [Case("allreduce", size, "float32") for size in SIZES]),
     *on_both("bytes", "allgather_bytes", 2, [Case("allgather_bytes", size) for size in SIZES]),
+    *(
+        scenario
+        for name in COLLECTIVES[1:]
+        for ranks in (2, 4)
+        for scenario in on_both(
+            name, name, ranks, [Case(name, size) for size in ([0] if name == "barrier" else SIZES)]
+        )
+    ),
 ]

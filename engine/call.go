@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"unsafe"
-
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
 )
@@ -12,20 +10,38 @@ type Op uint8
 
 // The operators. Max and Min propagate NaN, and order -0 below +0.
 const (
-	Sum = Op(reduce.Sum)
-	Max = Op(reduce.Max)
-	Min = Op(reduce.Min)
+	Sum  = Op(reduce.Sum)
+	Max  = Op(reduce.Max)
+	Min  = Op(reduce.Min)
+	Prod = Op(reduce.Prod)
+	Mean = Op(reduce.Mean) // of floats: the sum, divided once
 )
+
+// Reduces reports whether the operator is defined for a type.
+func (op Op) Reduces(dtype DType) bool {
+	_, ok := reduce.Lookup(reduce.DType(dtype), reduce.Op(op))
+	return ok
+}
 
 // DType is the element type of a [Call].
 type DType uint8
 
 // The element types.
 const (
-	Float32 = DType(reduce.Float32)
-	Float64 = DType(reduce.Float64)
-	Int32   = DType(reduce.Int32)
-	Int64   = DType(reduce.Int64)
+	Opaque   = DType(reduce.Opaque) // bytes of a type that is only moved
+	Bool     = DType(reduce.Bool)
+	Int8     = DType(reduce.Int8)
+	Int16    = DType(reduce.Int16)
+	Uint8    = DType(reduce.Uint8)
+	Uint16   = DType(reduce.Uint16)
+	Uint32   = DType(reduce.Uint32)
+	Uint64   = DType(reduce.Uint64)
+	Float16  = DType(reduce.Float16)
+	BFloat16 = DType(reduce.BFloat16)
+	Float32  = DType(reduce.Float32)
+	Float64  = DType(reduce.Float64)
+	Int32    = DType(reduce.Int32)
+	Int64    = DType(reduce.Int64)
 )
 
 // Kind is the collective of a [Call].
@@ -38,6 +54,18 @@ const (
 	// KindAllgatherBytes fills Out with each rank's In, each after its length as a little-endian uint64: first this
 	// rank's own, then the previous rank's, and so on backwards round the ring.
 	KindAllgatherBytes = Kind(wire.AllgatherBytes)
+	// KindBroadcast copies the root's In to the others' Out. The root's Out may be empty.
+	KindBroadcast = Kind(wire.Broadcast)
+	// KindBarrier returns once all ranks have called it.
+	KindBarrier = Kind(wire.Barrier)
+	// KindAllgather fills Out with each rank's In, in rank order.
+	KindAllgather = Kind(wire.Allgather)
+	// KindReduceScatter reduces In, and gives rank r block r, folded from rank r+1 round to r.
+	KindReduceScatter = Kind(wire.ReduceScatter)
+	// KindAllgatherObject is KindAllgatherBytes under another name, so that ranks which mix them up fail.
+	KindAllgatherObject = Kind(wire.AllgatherObject)
+	// KindBroadcastObject is the same again, with a root.
+	KindBroadcastObject = Kind(wire.BroadcastObject)
 )
 
 // Call describes a collective over untyped memory. It is for language bindings: see [TCPCollective.Start].
@@ -46,7 +74,10 @@ type Call struct {
 	Op      Op
 	DType   DType
 	In, Out []byte
-	Shape   []int // which the ranks must agree on; nil for a flat buffer
+	Shape   []int  // which the ranks must agree on; nil for a flat buffer
+	Layout  uint64 // likewise: it tells Opaque types apart
+	Root    int
+	Counts  []int // the elements in each rank's block of an allgather or a reduce-scatter; nil for even blocks
 }
 
 // Progress is the state of a call that has not failed.
@@ -54,32 +85,3 @@ type Progress struct {
 	Done bool
 	Need int // if not 0, the size of the larger Out that a KindAllgatherBytes needs before it can go on
 }
-
-// describe checks a call, and fills in its description.
-func (call *Call) describe(d *wire.Call) *Error {
-	d.Kind = wire.Kind(call.Kind)
-	switch call.Kind {
-	case KindAllgatherBytes:
-		return nil
-	case KindAllreduce:
-		d.Op, d.DType = reduce.Op(call.Op), reduce.DType(call.DType)
-		if _, ok := reduce.Lookup(d.DType, d.Op); !ok {
-			return usage("cannot reduce %s with %s", d.DType, d.Op)
-		}
-	default:
-		return usage("unknown collective %d", call.Kind)
-	}
-	d.Count = uint64(len(call.In) / d.DType.Size())
-	if call.Shape != nil {
-		d.Digest = wire.ShapeDigest(call.Shape)
-	}
-	if len(call.In) != int(d.Count)*d.DType.Size() || len(call.Out) != len(call.In) {
-		return usage("an input of %d bytes and an output of %d do not fit %s", len(call.In), len(call.Out), *d)
-	}
-	if in, out := address(call.In), address(call.Out); in != out && in < out+uintptr(len(call.Out)) && out < in+uintptr(len(call.In)) {
-		return usage("the input and the output overlap, but are not the same")
-	}
-	return nil
-}
-
-func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -65,6 +65,7 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 		s.release()
 		return nil, noticeError(notice, rank, 0)
 	}
+	s.stats = Stats{Transports: s.transports()}
 	c := &TCPCollective{x: s.executor}
 	c.x.timeout.Store(int64(options.Timeout))
 	runtime.SetFinalizer(c, func(c *TCPCollective) { go c.Close() }) //nolint:errcheck // It is always nil.

@@ -37,20 +37,23 @@ type executor struct {
 	round     schedule.Round
 	built     schedule.Call // the call whose whole schedule is in round, if any; loops repeat their calls
 	blockEnds []int         // 0, then where each block gathered so far ends
+	starts    []int         // of the blocks, in a call with counts
 	spinner   spinner
+	stats     Stats
 
 	callState
 }
 
 // callState is all that is needed to resume a call.
 type callState struct {
-	active  bool
-	turn    uint64
-	plan    schedule.Call
-	kernel  reduce.Kernel
-	buffers [schedule.Blocks][]byte
-	need    int  // the size of Out that the call is waiting for
-	halted  bool // the call cannot complete, and awaits the notice that says why
+	active    bool
+	turn      uint64
+	plan      schedule.Call
+	kernel    reduce.Kernel
+	buffers   [schedule.Blocks][]byte
+	need      int    // the size of Out that the call is waiting for
+	undivided []byte // what is left of the sums of a mean
+	halted    bool   // the call cannot complete, and awaits the notice that says why
 
 	roundIndex int
 	more       bool // another round follows
@@ -149,7 +152,18 @@ func (x *executor) survive() {
 // begin loads a call that has been checked.
 func (x *executor) begin(call *Call, d *wire.Call) {
 	x.active, x.turn = true, x.watch.Enter(d)
-	x.plan = schedule.Call{Kind: d.Kind, Count: int(d.Count), Size: d.DType.Size()}
+	x.plan = schedule.Call{Kind: d.Kind, Count: int(d.Count), Size: d.DType.Size(), Root: int(d.Root)}
+	if call.Counts != nil {
+		x.starts, x.plan.Starts = append(x.starts[:0], 0), &x.starts
+		for rank, count := range call.Counts {
+			x.starts = append(x.starts, x.starts[rank]+count)
+		}
+	} else if d.Kind == wire.Allgather {
+		x.plan.Count *= x.topology.World
+	}
+	if d.Op == reduce.Mean {
+		x.undivided = call.Out
+	}
 	x.buffers = [...][]byte{schedule.In: call.In, schedule.Out: call.Out, schedule.Scratch: x.memory[schedule.MaxFold:]}
 	x.blockEnds = append(x.blockEnds[:0], 0)
 	x.sending.SetCall(d)
@@ -166,7 +180,7 @@ func (x *executor) begin(call *Call, d *wire.Call) {
 func (x *executor) nextRound() {
 	x.built = schedule.Call{}
 	x.more = x.round.Build(&x.topology, &x.plan, x.roundIndex)
-	if x.roundIndex == 0 && !x.more && x.sending.Call().Number > 0 {
+	if x.roundIndex == 0 && !x.more && x.plan.Starts == nil && x.sending.Call().Number > 0 {
 		x.built = x.plan
 	}
 	x.roundIndex, x.sent, x.stepped = x.roundIndex+1, 0, 0
@@ -179,31 +193,39 @@ func (x *executor) run() runState {
 	defer runtime.UnlockOSThread()
 	defer reduce.EnterDefaultMode().Restore()
 
-	// The first frame leaves before anything else is done, since the peer is waiting for it.
-	if x.sent < len(x.round.Sends) && x.sendAt == 0 && !x.halted && x.send(&x.round.Sends[x.sent]) {
-		x.progressed()
+	entered := watch.Monotonic()
+	x.lastLook = entered
+	state := x.loop(entered + pauseEvery)
+	now := watch.Monotonic()
+	x.stats.InCalls += now - entered
+	if state == completed {
+		x.stats.Calls++
+		x.watch.Leave(now)
+		x.callState = callState{}
 	}
-	pauseAt := watch.Monotonic() + pauseEvery
+	return state
+}
+
+func (x *executor) loop(pauseAt time.Duration) runState {
 	for {
-		if x.sent == len(x.round.Sends) && x.stepped == len(x.round.Steps) {
-			if !x.more {
-				x.watch.Leave(watch.Monotonic())
-				x.callState = callState{}
-				return completed
-			}
-			x.nextRound()
-			continue
-		}
-		if !x.advance() {
-			if x.need > 0 && !x.halted {
+		switch {
+		case x.sent < len(x.round.Sends) || x.stepped < len(x.round.Steps):
+			if x.advance() {
+				x.progressed()
+			} else if x.need > 0 && !x.halted {
 				return paused
-			}
-			if state, over := x.wait(pauseAt); over {
+			} else if state, over := x.wait(pauseAt); over {
 				return state
 			}
-			continue
+		case x.more:
+			x.nextRound()
+		case len(x.undivided) > 0:
+			n := min(len(x.undivided), clockEvery)
+			x.sending.Call().DType.Divide(x.undivided[:n], x.topology.World)
+			x.undivided, x.handled = x.undivided[n:], x.handled+n
+		default:
+			return completed
 		}
-		x.progressed()
 		if x.handled >= clockEvery {
 			if x.handled = 0; watch.Monotonic() >= pauseAt {
 				return paused

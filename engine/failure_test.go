@@ -63,7 +63,7 @@ func TestAHugeFrameLengthIsRefusedWithoutAllocating(t *testing.T) {
 			if kind == wire.Allreduce {
 				call.In = call.Out
 			}
-			require.Nil(t, call.describe(&description))
+			require.Nil(t, call.describe(&description, &group[0].x.topology))
 			var header wire.Header
 			header.SetCall(&description)
 			header.SetLength(1 << 62)
@@ -81,7 +81,7 @@ func TestAHugeFrameLengthIsRefusedWithoutAllocating(t *testing.T) {
 }
 
 func TestABrokenDataLinkBetweenLiveRanksNamesItsEnds(t *testing.T) {
-	group := newGroup(t, 2, Options{})
+	group := newGroup(t, 2, Options{TCPOnly: true})
 	broken := group[0].x.out[1]
 	group[0].x.out[1] = nil
 	broken.Close()

@@ -72,7 +72,7 @@ func (c *TCPCollective) Start(call *Call) (Progress, error) {
 			"make one call at a time, or give each thread a group of its own", c.Rank())
 	}
 	description := wire.Call{Number: c.calls.Add(1)}
-	if err := call.describe(&description); err != nil {
+	if err := call.describe(&description, &c.x.topology); err != nil {
 		c.busy.Store(false)
 		return Progress{}, err
 	}

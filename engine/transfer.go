@@ -42,6 +42,7 @@ func (x *executor) send(s *schedule.Send) bool {
 	}
 	if x.sendAt += n; x.sendAt == wire.HeaderSize+len(payload) {
 		x.sent, x.sendAt = x.sent+1, 0
+		x.stats.BytesSent += uint64(len(payload))
 	}
 	return true
 }
@@ -77,6 +78,7 @@ func (x *executor) step(s *schedule.Step) bool {
 		done = true
 	}
 	if done {
+		x.stats.BytesReceived += uint64(max(x.receiveAt-wire.HeaderSize, 0))
 		x.stepped, x.steps, x.receiveAt = x.stepped+1, x.steps+1, 0
 	}
 	return moved || done

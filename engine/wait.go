@@ -18,20 +18,22 @@ var warnAfter = time.Minute
 type waitState struct {
 	sendBlocked, receiveBlocked bool // which links the last attempt found unready
 
-	waiting bool
-	asleep  bool          // the wait has outlasted its spin
-	since   time.Duration // when it did, by the watch's clock
-	warned  bool
-	stalled bool
+	waiting  bool
+	lastLook time.Duration // how far the wait has been counted
+	asleep   bool          // the wait has outlasted its spin
+	since    time.Duration // when it did, by the watch's clock
+	warned   bool
+	stalled  bool
 }
 
 // wait passes a little time after an attempt that moved nothing. It reports whether the run is over, and how.
 func (x *executor) wait(pauseAt time.Duration) (state runState, over bool) {
 	now := watch.Monotonic()
 	if !x.waiting {
-		x.waiting = true
+		x.waiting, x.lastLook = true, now
 		x.spinner.start(now)
 	}
+	x.countWait(now)
 	if !x.asleep && !x.halted && x.spinner.spin(now) {
 		return paused, now >= pauseAt
 	}
@@ -44,7 +46,14 @@ func (x *executor) wait(pauseAt time.Duration) (state runState, over bool) {
 	if now >= pauseAt {
 		return paused, true
 	}
-	return paused, x.sleep(min(pauseAt-now, x.checkDeadlines()))
+	interrupted := x.sleep(min(pauseAt-now, x.checkDeadlines()))
+	x.countWait(watch.Monotonic())
+	return paused, interrupted
+}
+
+func (x *executor) countWait(now time.Duration) {
+	x.stats.Waiting += now - x.lastLook
+	x.lastLook = now
 }
 
 // checkDeadlines reports a long wait to the watch, and returns how long it may go on before the timeout.

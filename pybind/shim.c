@@ -13,13 +13,15 @@ static char format_of(const Py_buffer *view) {
 	return format[0] && !format[1] ? format[0] : 0;
 }
 
-// Whether target has source's type and shape, and is either the same memory or apart from it.
-static int fits(const Py_buffer *source, const Py_buffer *target) {
+// Whether target has the type and shape of the result, and does not overlap source.
+static int fits(long long kind, const Py_buffer *source, const Py_buffer *target) {
+	if (kind == KIND_REDUCE_SCATTER) return 1; // whose target Python has just made
 	uintptr_t from = (uintptr_t)source->buf, to = (uintptr_t)target->buf;
+	int extra = kind == KIND_ALLGATHER; // the engine checks the length of that axis
 	return format_of(source) == format_of(target) && source->itemsize == target->itemsize &&
-	       source->ndim == target->ndim &&
-	       (!source->ndim || !memcmp(source->shape, target->shape, source->ndim * sizeof *source->shape)) &&
-	       (from == to || from >= to + target->len || to >= from + source->len);
+	       source->ndim + extra == target->ndim &&
+	       (!source->ndim || !memcmp(source->shape, target->shape + extra, source->ndim * sizeof *source->shape)) &&
+	       (from >= to + target->len || to >= from + source->len);
 }
 
 // Aborts the group over the pending exception, so that the peers learn of it and the engine lets go of the buffers.
@@ -71,7 +73,7 @@ static int forked;
 
 static void note_fork(void) { forked = 1; }
 
-enum { HANDLE, KIND, OP, FORMAT, NUMBERS };
+enum { HANDLE, KIND, OP, FORMAT, ROOT, COUNTS, NUMBERS };
 
 static long long run(const long long number[NUMBERS], PyObject *from, PyObject *to, PyObject *attend) {
 	const int readable = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT, in_place = from == to;
@@ -80,10 +82,10 @@ static long long run(const long long number[NUMBERS], PyObject *from, PyObject *
 	if (forked || PyObject_GetBuffer(to, &target, readable | PyBUF_WRITABLE) ||
 	    (!in_place && PyObject_GetBuffer(from, source, readable))) {
 		PyErr_Clear();
-	} else if (number[FORMAT] || in_place || fits(source, &target)) {
+	} else if (number[FORMAT] || in_place || fits(number[KIND], source, &target)) {
 		long long format = number[FORMAT] ? number[FORMAT] : format_of(source);
 		Py_BEGIN_ALLOW_THREADS
-		status = bridge_Start(number[HANDLE], number[KIND], number[OP], format, source->itemsize,
+		status = bridge_Start(number[HANDLE], number[KIND], number[OP], format, number[ROOT], number[COUNTS], source->itemsize,
 		                      (intptr_t)source->buf, source->len, (intptr_t)target.buf, target.len,
 		                      (intptr_t)source->shape, source->ndim);
 		Py_END_ALLOW_THREADS

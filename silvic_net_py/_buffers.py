@@ -1,10 +1,8 @@
-"""Turns whatever a caller passes into contiguous memory of a known type, or says why it cannot.
+"""Sees whatever a caller passes as a NumPy array of a known type, or says why it cannot."""
 
-The shim deals with plain contiguous buffers by itself. All others come through here.
-"""
-
-import dataclasses
-from collections.abc import Callable
+import functools
+import sys
+import zlib
 from typing import Any
 
 import numpy as np
@@ -13,30 +11,91 @@ from numpy.typing import NDArray
 from ._errors import UsageError
 
 Array = NDArray[Any]
+DType = np.dtype[Any]
 
-# The struct module's character for each dtype that can be reduced.
-_FORMATS = {"float32": "f", "float64": "d", "int32": "i", "int64": "q"}
+# The struct module's character for each dtype that can be reduced; "E" is the bridge's own.
+FORMATS = {
+    "float16": "e", "bfloat16": "E", "float32": "f", "float64": "d", "bool": "?",
+    "int8": "b", "int16": "h", "int32": "i", "int64": "q",
+    "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
+}  # fmt: skip
+_OPAQUE = 256  # a format from here on is that of bytes, plus a checksum of their dtype
+_TORCH_ONLY = "torch."  # opens the field name of a dtype that stands in for one that NumPy lacks
+
+
+def is_scalar(value: object) -> bool:
+    """Whether a value is a Python or NumPy number, which cannot be written to."""
+    return isinstance(value, int | float | complex | np.generic)
+
+
+def _is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _tensor_as_array(tensor: Any, name: str) -> Array:
+    if tensor.device.type != "cpu":
+        raise TypeError(
+            f"{name} is on {tensor.device}, and silvic-net takes CPU tensors: use .cpu()"
+        )
+    torch, tensor = sys.modules["torch"], tensor.detach()
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
+        raise TypeError(f"{name} is a sparse, quantized or lazy tensor: make it a plain dense one")
+    try:
+        array: Array = tensor.numpy()
+    except TypeError:
+        size = tensor.element_size()
+        array = tensor.view(getattr(torch, f"int{8 * size}")).numpy()
+        return array.view([(str(tensor.dtype), f"i{size}")])
+    return array
 
 
 def as_array(value: object, name: str) -> Array:
-    """A view of a caller's buffer, never a copy."""
+    """A view of a caller's buffer, never a copy; or a new array that holds a scalar."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored: fill it first")
     if isinstance(value, np.ndarray):
         return np.asarray(value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise UsageError(f"{name} is {value}, which does not fit int64")
+    if is_scalar(value):
+        return np.array(value)
+    if _is_tensor(value):
+        return _tensor_as_array(value, name)
     try:
         return np.asarray(memoryview(value))  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(
-            f"{name} must be a NumPy array or another buffer, not {type(value).__name__}"
+            f"{name} must be a NumPy array, a tensor or another buffer, not {type(value).__name__}"
         ) from None
 
 
-def reducible_format(dtype: np.dtype[Any]) -> int:
-    """How the engine knows a dtype that is to be reduced."""
-    if dtype.name not in _FORMATS:
-        raise TypeError(f"cannot reduce {dtype}; the dtypes are {', '.join(_FORMATS)}")
-    return ord(_FORMATS[dtype.name])
+def like(original: Any, array: Array) -> Any:
+    """A new result in the caller's own kind: a tensor for a tensor, and a scalar for a scalar."""
+    if _is_tensor(original):
+        plain = array[array.dtype.names[0]] if array.dtype.names else array
+        return sys.modules["torch"].from_numpy(plain).view(original.dtype)
+    if array.ndim or not is_scalar(original):
+        return array
+    return array[()] if isinstance(original, np.generic) else array.item()
+
+
+@functools.lru_cache(256)
+def name_of(dtype: DType) -> str:
+    """A dtype's name, which is the same whatever its byte order or library."""
+    if dtype.names and dtype.names[0].startswith(_TORCH_ONLY):
+        return dtype.names[0].removeprefix(_TORCH_ONLY)
+    return dtype.name if dtype.name in FORMATS else str(dtype.newbyteorder("="))
+
+
+def format_of(dtype: DType) -> int:
+    """How the engine knows a dtype."""
+    if dtype.hasobject or not dtype.itemsize:
+        raise TypeError(f"cannot send dtype {dtype}, which has no fixed size: use allgather_object")
+    name = name_of(dtype)
+    return ord(FORMATS[name]) if name in FORMATS else _OPAQUE + zlib.crc32(name.encode())
 
 
 def contiguous(array: Array) -> Array:
@@ -46,56 +105,16 @@ def contiguous(array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
+def exported(array: Array) -> Array:
+    """A view that the buffer protocol can describe, whatever the dtype."""
+    return array if array.dtype.char in "?bBhHiIlLqQefd" else array.view(f"V{array.itemsize}")
+
+
 def raw_bytes(data: object) -> Array:
     """A buffer's bytes, in the order of its logical elements."""
+    if isinstance(data, int | float):
+        raise TypeError(f"data must be bytes or another buffer, not {type(data).__name__}")
     array = as_array(data, "data")
     if array.dtype.hasobject:
         raise TypeError("data is an array of objects, which are only addresses: pickle them")
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def writable(value: object, name: str) -> Array:
-    """A view of a buffer that a call will write to."""
-    array = as_array(value, name)
-    if not array.flags.writeable:
-        raise UsageError(
-            "out is read-only"
-            if name == "out"
-            else "cannot write to a read-only array in place (arrays that come through Ray are "
-            "read-only): pass out= or a copy"
-        )
-    return array
-
-
-@dataclasses.dataclass
-class Staged:
-    """A call's buffers as the engine takes them, and what turns its target into the result."""
-
-    format: int
-    source: Array
-    target: Array
-    finish: Callable[[], Any]
-
-
-def stage_reduction(a: object, out: object) -> Staged:
-    """Prepares an allreduce."""
-    source = as_array(a, "a")
-    code = reducible_format(source.dtype)
-    result = a if out is None else out
-    destination = writable(result, "a" if out is None else "out")
-    if destination.dtype.name != source.dtype.name:
-        raise TypeError(f"out is {destination.dtype}, but the input is {source.dtype}")
-    if destination.shape != source.shape:
-        raise UsageError(f"out has shape {destination.shape}, but the input {source.shape}")
-    target = contiguous(destination)
-    if result is a:
-        source = target
-    else:
-        source = contiguous(source.copy() if np.may_share_memory(source, target) else source)
-
-    def finish() -> object:
-        if target is not destination:
-            destination[...] = target
-        return result
-
-    return Staged(code, source, target, finish)

@@ -122,6 +122,10 @@ class Handle:
             with contextlib.suppress(OSError):
                 self._sockets.append((fd, os.fstat(fd)))
 
+    def is_open(self) -> bool:
+        """Whether it has yet to be closed, and is this process's to close."""
+        return self._finalizer.alive
+
     def close(self) -> None:
         """Closes the object, once."""
         self._finalizer()

@@ -54,7 +54,7 @@ class Trial:
     def work(self, group):
         """Makes the script's calls, over and over, and checks every result that it gets."""
         script = [call.prepare(group) for call in self.script]
-        script[0]()  # after which no rank is still preparing
+        group.barrier()
         if self.fault == "late":
             group.timeout = LIMIT
         harmless = FAULTS[self.fault] is None

@@ -17,7 +17,9 @@ DEADLINE = 60
 
 # The server never loads the engine, so its children may.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["numpy", "pytest", "hypothesis", "silvic_net_py", "ranks"])
+_context.set_forkserver_preload(
+    ["numpy", "ml_dtypes", "pytest", "hypothesis", "silvic_net_py", "ranks"]
+)
 _pipe = None
 
 

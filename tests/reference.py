@@ -1,6 +1,10 @@
 """What the documentation promises, stated again in NumPy."""
 
+import ml_dtypes  # noqa: F401  (which teaches NumPy the name bfloat16)
 import numpy as np
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES = ["float16", "bfloat16", "float32", "float64", "bool", *INTEGERS]
 
 
 def _extreme(pick, zero_is_negative):
@@ -16,6 +20,8 @@ def _extreme(pick, zero_is_negative):
 
 COMBINE = {
     "sum": np.add,
+    "mean": np.add,
+    "prod": np.multiply,
     "max": _extreme(np.maximum, np.logical_and),
     "min": _extreme(np.minimum, np.logical_or),
 }
@@ -27,7 +33,7 @@ def fold(parts, first, op):
     with np.errstate(all="ignore"):
         for part in rest:
             result = COMBINE[op](result, part)
-        result = result.copy()
+        result = (result / result.dtype.type(len(parts))) if op == "mean" else result.copy()
         if result.dtype.kind not in "iub":
             result[result != result] = np.nan
     return result
@@ -37,6 +43,18 @@ def allreduce(inputs, op="sum"):
     chunks = zip(*(np.array_split(a.reshape(-1), len(inputs)) for a in inputs), strict=True)
     folded = [fold(list(parts), c, op) for c, parts in enumerate(chunks)]
     return np.concatenate(folded).reshape(inputs[0].shape)
+
+
+def reduce_scatter(inputs, rank, op, counts):
+    cuts = len(inputs) if counts is None else np.cumsum(counts)[:-1]
+    parts = [np.array_split(a.reshape(-1), cuts)[rank] for a in inputs]
+    return fold(parts, (rank + 1) % len(inputs), op)
+
+
+def operators(dtype):
+    if dtype == "bool":
+        return ["max", "min"]
+    return [op for op in COMBINE if op != "mean" or "float" in dtype]
 
 
 def sample(seed, rank, shape, dtype="float64"):

@@ -11,7 +11,7 @@ from ranks import Threads, run
 
 import silvic_net_py as sn
 
-DTYPES = ["float32", "float64", "int32", "int64"]
+pairs = [(dtype, op) for dtype in reference.DTYPES for op in reference.operators(dtype)]
 shapes = st.lists(st.integers(0, 12), max_size=3).map(tuple) | st.tuples(st.integers(0, 20_000))
 
 
@@ -26,8 +26,9 @@ def test_any_allreduce_has_the_stated_bits(world, mode):
     with Threads(world, **mode) as threads:
 
         @settings(max_examples=40)
-        @given(st.sampled_from(DTYPES), st.sampled_from(list(reference.COMBINE)), shapes)
-        def check(dtype, op, shape):
+        @given(st.sampled_from(pairs), shapes)
+        def check(pair, shape):
+            dtype, op = pair
             inputs = [reference.sample(world, rank, shape, dtype) for rank in range(world)]
             expected = reference.allreduce(inputs, op)
             for result in threads.each(lambda group: group.allreduce(inputs[group.rank], op)):
@@ -144,6 +145,15 @@ def read_only():
         (lambda g: g.allreduce_sum_f64(np.ones(3, np.float32)), TypeError, "float32"),
         (lambda g: g.allreduce_sum_i64(np.ones(3)), TypeError, "int64"),
         (lambda g: g.allreduce_max_f64(np.ones(3, int)), TypeError, "float64"),
+        (lambda g: g.allreduce(np.ones(3, int), "mean"), TypeError, "mean of int64"),
+        (lambda g: g.allreduce(np.ones(3, bool)), TypeError, "sum of bool"),
+        (lambda g: g.allreduce(2**63), sn.UsageError, "does not fit int64"),
+        (lambda g: g.allreduce_async(read_only()), sn.UsageError, "read-only"),
+        (lambda g: g.broadcast(np.ones(3), 3), sn.UsageError, "root must be between 0 and 2"),
+        (lambda g: g.broadcast(np.ones(3, object)), TypeError, "object"),
+        (lambda g: g.allgather(np.ones(3, object)), TypeError, "object"),
+        (lambda g: g.allgather(np.ones(3), out=np.ones(9)), sn.UsageError, "(3, 3)"),
+        (lambda g: g.reduce_scatter(np.ones(3), counts=[1, 1, 2]), sn.UsageError, "add up to 3"),
         (lambda g: g.allgather_bytes("text"), TypeError, "not str"),
         (lambda g: g.allgather_bytes(np.ones(3, object)), TypeError, "objects"),
     ],

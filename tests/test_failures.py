@@ -163,6 +163,24 @@ def test_all_name_the_rank_that_made_another_call(what, mode):
         ranks.blame(sn.MismatchError, 2, text, "allreduce(sum, float64[1000])", call=2)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda g, odd: g.broadcast(np.ones(9), root=odd),
+        lambda g, odd: g.broadcast(np.ones(90_000), root=2 * odd),
+        lambda g, odd: g.broadcast(np.zeros(9, ["M8[s]", "c8"][odd])),
+        lambda g, odd: g.broadcast_object("x", root=odd),
+        lambda g, odd: g.allgather(np.ones([(2, 3), (3, 2)][odd])),
+        lambda g, odd: g.reduce_scatter(np.ones(8), counts=[[0, 2, 2, 4], [2, 0, 2, 4]][odd]),
+        lambda g, odd: [g.allgather_bytes, g.allgather_object][odd](b""),
+        lambda g, odd: g.barrier() if odd else g.broadcast(np.ones(0)),
+    ],
+)
+def test_a_different_root_shape_dtype_or_counts_is_a_mismatch(call, mode):
+    with Ranks(lambda group: call(group, int(group.rank == 2)), 4, **mode) as ranks:
+        ranks.blame(sn.MismatchError, 2)
+
+
 def test_a_call_refused_on_one_rank_makes_the_next_a_mismatch(mode):
     def work(group):
         if group.rank == 1:

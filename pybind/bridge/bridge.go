@@ -21,7 +21,7 @@ const (
 	done    = 0
 	again   = 1 // check for signals, then resume
 	news    = 2 // the same, and there are log records to take
-	unusual = 3 // the dtype is not one that the engine knows; nothing has happened
+	unusual = 3 // the engine does not know the dtype, or cannot reduce it so; nothing has happened
 )
 
 // pauseEvery is the longest that a function here waits before it lets Python check for signals.
@@ -72,6 +72,13 @@ func closedTicket() int64 { return ticketFor(errors.New("the group is closed"), 
 func guard(result *int64) {
 	if p := recover(); p != nil && result != nil {
 		*result = ticket(fmt.Errorf("internal error: %v", p))
+	}
+}
+
+// survive does the same for a goroutine.
+func survive(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("internal error: %v", p)
 	}
 }
 

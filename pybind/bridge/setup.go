@@ -84,6 +84,7 @@ type group struct {
 	settled chan struct{} // closed once one of the next two is set
 	err     error
 	*engine.TCPCollective
+	queue queue
 }
 
 // recent spares the calls of a group that has formed a look-up in the map.
@@ -131,11 +132,7 @@ func Connect(listenerHandle int64, request string) (result int64) {
 	g.handle = store(g)
 	go func() {
 		defer close(g.settled)
-		defer func() {
-			if p := recover(); p != nil {
-				g.err = fmt.Errorf("internal error: %v", p)
-			}
-		}()
+		defer survive(&g.err)
 		g.TCPCollective, g.err = engine.Connect(ctx, listener, r.Rank, r.Addresses, r.Token, r.Options)
 	}()
 	return g.handle
@@ -178,6 +175,7 @@ func Abort(handle int64, reason string) {
 	defer guard(nil)
 	if g, ok := load[*group](handle); ok && g.stopForming(reason) {
 		g.Abort(reason)
+		g.queue.deferred.Store(nil)
 	}
 }
 

@@ -15,6 +15,8 @@ from .._collective import TcpCollective
 # 408,000 bytes is one histogram of 100 features by 255 bins.
 SIZES = (8, 1 << 10, 4 << 10, 64 << 10, 408_000, 1 << 20, 16 << 20, 128 << 20)
 
+COLLECTIVES = ("allreduce", "broadcast", "allgather", "reduce_scatter", "barrier")
+
 # A call to repeat, and what turns its return value into an array to check.
 Prepared = tuple[Callable[[], Any], Callable[[Any], Any]]
 
@@ -50,12 +52,19 @@ class Silvic:
         if collective == "allgather_bytes":
             call = functools.partial(self.group.allgather_bytes, a.tobytes())
             return call, lambda blocks: np.frombuffer(b"".join(blocks), a.dtype)
+        if collective == "barrier":
+            return self.group.barrier, np.asarray
+        if collective == "allgather":
+            out = np.empty((self.world_size, len(a)), a.dtype)
+            return functools.partial(self.group.allgather, a, out=out), np.asarray
         return functools.partial(getattr(self.group, collective), a), np.asarray
 
 
 def _length(library: Library, case: Case) -> int:
     elements = max(case.size // np.dtype(case.dtype).itemsize, 1)
     block = max(elements // library.world_size, 1)
+    if case.collective == "reduce_scatter":
+        return block * library.world_size
     return block if case.collective.startswith("allgather") else elements
 
 
@@ -64,10 +73,17 @@ def check(library: Library, case: Case) -> None:
     world = library.world_size
     pattern = np.resize(np.arange(251, dtype=case.dtype), _length(library, case))
     call, as_array = library.prepare(case.collective, pattern + library.rank)
-    if case.collective.startswith("allgather"):
+    if case.collective == "barrier":
+        call()
+        return
+    if case.collective == "broadcast":
+        expected = pattern
+    elif case.collective.startswith("allgather"):
         expected = np.concatenate([pattern + rank for rank in range(world)])
     else:
         expected = pattern * world + sum(range(world))
+    if case.collective == "reduce_scatter":
+        expected = np.split(expected, world)[library.rank]
     if not np.array_equal(as_array(call()).reshape(-1), expected):
         raise AssertionError(f"rank {library.rank} got a wrong result for {case}")
 

@@ -65,7 +65,7 @@ def _check_actors(actors: Iterable[Actor]) -> list[Actor]:
     return actors
 
 
-def _is_death(error: BaseException) -> bool:
+def is_death(error: BaseException | None) -> bool:
     """Whether the task's own actor died, and not one that the task called."""
     return isinstance(error, RayActorError) and not isinstance(error, RayTaskError)
 
@@ -108,7 +108,7 @@ class Job:
                     except Exception as error:
                         if not failures:
                             self._end_group(rank, error, waiting)
-                        if _is_death(error):
+                        if is_death(error):
                             failures.died(rank, "its actor died", error)
                         else:
                             failures.raised(error)
@@ -166,7 +166,7 @@ class Job:
 
     def _end_group(self, rank: int, error: Exception, running: Iterable[Ref]) -> None:
         cause = error.cause if isinstance(error, RayTaskError) else error
-        if not isinstance(error, CollectiveError) and not _is_death(error):
+        if not isinstance(error, CollectiveError) and not is_death(error):
             # That actor is free now. If it aborts first, it is the one that the others name.
             aborted = self._tell(self._actors[rank], _actor.abort, f"it raised {summarize(cause)}")
             if not ray.wait([aborted], timeout=_BRIEFLY)[0]:
@@ -232,7 +232,7 @@ def _set_up_result(ref: Ref, rank: int) -> Any:
             raise UsageError(f"rank {rank}: {cause}") from None
         if isinstance(cause, CollectiveError) and cause.rank is not None:
             raise cause from None
-        if _is_death(error):
+        if is_death(error):
             reason = "its actor died"
         else:
             reason = str(cause) if isinstance(cause, SilvicError) else summarize(cause)

@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes, each of which also has the same bridge address."""
 
 import contextlib
+import json
 import os
 import secrets
 import signal
@@ -89,3 +90,17 @@ except sn.RendezvousError as error:
     *sums, error = on_head("-c", code).splitlines()
     assert sums == ["[2, 2]"] * 3
     assert all(text in error for text in ("rank 0", "rank 1", "172.17.0.1"))
+
+
+def test_the_bench_command_reaches_every_node(on_head):
+    command = Path(sys.executable).with_name("silvic-net")
+    report = json.loads(on_head(command, "bench", f"--address={HEAD}", "--sizes=8", "--json"))
+    assert {r["address"].split(":")[0] for r in report["ranks"]} == set(map(hosts.address, (0, 1)))
+
+
+def test_run_ranks_the_workers_of_a_node_next_to_each_other(on_head):
+    code = f"""
+import ray, silvic_net_py as sn
+ray.init("{HEAD}")
+print(sn.ray.run(lambda group: group.stats().transports[group.rank ^ 1], 4))"""
+    assert on_head("-c", code).strip() == str(["shm"] * 4)

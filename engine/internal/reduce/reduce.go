@@ -16,6 +16,15 @@ const (
 	Float64
 	Int32
 	Int64
+	Int8
+	Int16
+	Uint8
+	Uint16
+	Uint32
+	Uint64
+	Float16
+	BFloat16
+	Bool
 	dtypeCount
 )
 
@@ -28,6 +37,8 @@ const (
 	Sum
 	Max
 	Min
+	Prod
+	Mean // a sum, which the caller then divides
 	opCount
 )
 
@@ -39,19 +50,28 @@ type vector func(dst, a, b *byte, length int)
 const vectorBytes = 64
 
 var dtypes = [dtypeCount]struct {
-	name  string
-	size  int
-	float bool
-	twins [opCount]twin
+	name   string
+	size   int
+	divide func(data []byte, by int) // for floats alone
+	twins  [opCount]twin
 }{
-	Opaque:  {name: "bytes", size: 1},
-	Float32: {"float32", 4, true, floatTwins[float32]()},
-	Float64: {"float64", 8, true, floatTwins[float64]()},
-	Int32:   {"int32", 4, false, integerTwins[int32]()},
-	Int64:   {"int64", 8, false, integerTwins[int64]()},
+	Opaque:   {name: "bytes", size: 1},
+	Float16:  {"float16", 2, ieeeHalf.divide, ieeeHalf.twins()},
+	BFloat16: {"bfloat16", 2, brainHalf.divide, brainHalf.twins()},
+	Float32:  {"float32", 4, divideFloats[float32], floatTwins[float32]()},
+	Float64:  {"float64", 8, divideFloats[float64], floatTwins[float64]()},
+	Int8:     {"int8", 1, nil, integerTwins[int8]()},
+	Int16:    {"int16", 2, nil, integerTwins[int16]()},
+	Int32:    {"int32", 4, nil, integerTwins[int32]()},
+	Int64:    {"int64", 8, nil, integerTwins[int64]()},
+	Uint8:    {"uint8", 1, nil, integerTwins[uint8]()},
+	Uint16:   {"uint16", 2, nil, integerTwins[uint16]()},
+	Uint32:   {"uint32", 4, nil, integerTwins[uint32]()},
+	Uint64:   {"uint64", 8, nil, integerTwins[uint64]()},
+	Bool:     {"bool", 1, nil, [opCount]twin{Max: maxIntegers[uint8], Min: minIntegers[uint8]}},
 }
 
-var opNames = [opCount]string{NoOp: "none", Sum: "sum", Max: "max", Min: "min"}
+var opNames = [opCount]string{NoOp: "none", Sum: "sum", Max: "max", Min: "min", Prod: "prod", Mean: "mean"}
 
 // vectors is filled at start-up with what this CPU can run.
 var vectors [dtypeCount][opCount]vector
@@ -64,8 +84,8 @@ func (d DType) Size() int {
 	return dtypes[d].size
 }
 
-// IsFloat reports whether the type has NaNs.
-func (d DType) IsFloat() bool { return d < dtypeCount && dtypes[d].float }
+// Divide turns sums of a float type into means.
+func (d DType) Divide(data []byte, by int) { dtypes[d].divide(data, by) }
 
 func (d DType) String() string {
 	if d >= dtypeCount {
@@ -91,6 +111,9 @@ type Kernel struct {
 func Lookup(d DType, op Op) (Kernel, bool) {
 	if d >= dtypeCount || op >= opCount {
 		return Kernel{}, false
+	}
+	if op == Mean && dtypes[d].divide != nil {
+		op = Sum
 	}
 	kernel := Kernel{vectors[d][op], dtypes[d].twins[op]}
 	return kernel, kernel.twin != nil

@@ -32,11 +32,11 @@ func canonical[T float](v T) T {
 }
 
 func floatTwins[T float]() [opCount]twin {
-	return [opCount]twin{Sum: sumFloats[T], Max: maxFloats[T], Min: minFloats[T]}
+	return [opCount]twin{Sum: sumFloats[T], Max: maxFloats[T], Min: minFloats[T], Prod: prodFloats[T]}
 }
 
 func integerTwins[T integer]() [opCount]twin {
-	return [opCount]twin{Sum: sumIntegers[T], Max: maxIntegers[T], Min: minIntegers[T]}
+	return [opCount]twin{Sum: sumIntegers[T], Max: maxIntegers[T], Min: minIntegers[T], Prod: prodIntegers[T]}
 }
 
 func sumFloats[T float](dst, a, b []byte) {
@@ -78,5 +78,26 @@ func minIntegers[T integer](dst, a, b []byte) {
 	d, x, y := operands[T](dst, a, b)
 	for i := range d {
 		d[i] = min(x[i], y[i])
+	}
+}
+
+func prodFloats[T float](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = canonical(x[i] * y[i])
+	}
+}
+
+func prodIntegers[T integer](dst, a, b []byte) {
+	d, x, y := operands[T](dst, a, b)
+	for i := range d {
+		d[i] = x[i] * y[i]
+	}
+}
+
+func divideFloats[T float](data []byte, by int) {
+	values := elements[T](data)
+	for i, v := range values {
+		values[i] = canonical(v / T(by))
 	}
 }

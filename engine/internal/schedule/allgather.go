@@ -5,6 +5,16 @@ func (b *builder) allgatherBytes() {
 	b.circulate(Blocks, 1)
 }
 
+func (b *builder) allgather() {
+	s, own := b.slices(b.longestChunk()), b.chunk(b.Rank)
+	for lane := range s.lanes {
+		part := s.cut(own, lane)
+		b.stage(lane)
+		b.copy(part.shift(-own.offset).in(In), part.in(Out))
+	}
+	b.spread(b.spreading(), s, 0)
+}
+
 // circulate fills a buffer with one slot from each rank, in the order of the slots.
 func (b *builder) circulate(buffer Buffer, slot int) {
 	b.eachHop(b.quickest(), 1, func(h hop, _ int) {
@@ -15,26 +25,25 @@ func (b *builder) circulate(buffer Buffer, slot int) {
 
 // spreading picks the pattern that shares out chunks. Bruck's sends several at a time, so it cannot be sliced, and
 // it loads links unevenly; it is for calls in which hops matter more than bytes.
-func (b *builder) spreading(total int) pattern {
-	if p := b.quickest(); p != bruck || total <= bruckUpTo {
+func (b *builder) spreading() pattern {
+	if p := b.quickest(); p != bruck || b.longestChunk()*b.World <= bruckUpTo {
 		return p
 	}
 	return ring
 }
 
 // spread gives every rank all the chunks of Out, when each starts with the chunk that is some way ahead of its rank.
-// chunks gives the extent of a run of them.
-func (b *builder) spread(p pattern, s slicer, ahead int, chunks func(first, end int) extent) {
+func (b *builder) spread(p pattern, s slicer, ahead int) {
 	// runs visits the chunks in some slots: one run, or two if they wrap round the end of the buffer.
 	runs := func(slot, count, lane int, visit func(Span)) {
 		end := b.rank(ahead-slot) + 1
 		if count == 1 {
-			visit(s.cut(chunks(end-1, end), lane).in(Out))
+			visit(s.cut(b.chunks(end-1, end), lane).in(Out))
 			return
 		}
-		visit(chunks(max(end-count, 0), end).in(Out))
+		visit(b.chunks(max(end-count, 0), end).in(Out))
 		if count > end {
-			visit(chunks(b.World+end-count, b.World).in(Out))
+			visit(b.chunks(b.World+end-count, b.World).in(Out))
 		}
 	}
 	b.eachHop(p, s.lanes, func(h hop, lane int) {

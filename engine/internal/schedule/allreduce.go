@@ -50,7 +50,7 @@ func (b *builder) allreduceByRing() {
 		part := s.cut(b.chunk(b.rank(-h.first-1)), lane)
 		b.receiveFold(b.rank(-1), part.in(In), part.in(Out))
 	})
-	b.spread(b.spreading(b.chunk(0).length*b.World), s, 1, b.chunks)
+	b.spread(b.spreading(), s, 1)
 }
 
 // allreduceDirectly has rank r fold chunk r by itself, from each rank's part in turn, and then share it out. That
@@ -64,7 +64,7 @@ func (b *builder) allreduceDirectly() {
 		b.receiveFold(b.rank(distance), own.in(sum), own.in(Out))
 		sum = Out
 	}
-	b.spread(direct, s, 0, b.chunks)
+	b.spread(direct, s, 0)
 }
 
 // allreduceByGather collects every rank's whole buffer, and folds them locally in the ring's order.

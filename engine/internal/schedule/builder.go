@@ -70,12 +70,24 @@ func (b *builder) whole() extent { return extent{0, b.Count * b.Size} }
 
 // chunks is the extent of chunks first to end-1. The first Count % World chunks are one element longer than the rest.
 func (b *builder) chunks(first, end int) extent {
+	if b.Starts != nil {
+		starts := *b.Starts
+		return extent{starts[first] * b.Size, (starts[end] - starts[first]) * b.Size}
+	}
 	base, extra := b.Count/b.World, b.Count%b.World
 	start, stop := first*base+min(first, extra), end*base+min(end, extra)
 	return extent{start * b.Size, (stop - start) * b.Size}
 }
 
 func (b *builder) chunk(c int) extent { return b.chunks(c, c+1) }
+
+func (b *builder) longestChunk() int {
+	longest := b.chunk(0).length
+	for c := 1; c < b.World && b.Starts != nil; c++ {
+		longest = max(longest, b.chunk(c).length)
+	}
+	return longest
+}
 
 // slicer cuts the part of any extent that this round moves.
 type slicer struct{ lanes, first, bytes int }

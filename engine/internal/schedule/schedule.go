@@ -78,8 +78,11 @@ type Topology struct {
 // Call is what a schedule depends on.
 type Call struct {
 	Kind  wire.Kind
-	Count int // elements
+	Count int // elements; for an allgather, of the result
 	Size  int // bytes in an element
+	Root  int
+	// Starts has the first element of each rank's block, and then Count. If it is nil, the blocks are chunks.
+	Starts *[]int
 }
 
 // Build replaces the contents of r with round number index, and reports whether another round follows.
@@ -89,8 +92,16 @@ func (r *Round) Build(t *Topology, c *Call, index int) (more bool) {
 	switch c.Kind {
 	case wire.Allreduce:
 		b.allreduce()
-	case wire.AllgatherBytes:
+	case wire.AllgatherBytes, wire.AllgatherObject, wire.BroadcastObject:
 		b.allgatherBytes()
+	case wire.Broadcast:
+		b.broadcast()
+	case wire.Barrier:
+		b.barrier()
+	case wire.Allgather:
+		b.allgather()
+	case wire.ReduceScatter:
+		b.reduceScatter()
 	}
 	return b.more
 }

@@ -31,7 +31,29 @@ func calls(world int) []*Call {
 	} {
 		list = append(list, &Call{Kind: wire.Allreduce, Count: shape[0], Size: shape[1]})
 	}
-	return list
+	uneven := func(most int) (*[]int, int) {
+		starts := []int{0}
+		for rank := range world {
+			starts = append(starts, starts[rank]+(rank*7+3)%5*most/4)
+		}
+		return &starts, starts[world]
+	}
+	for _, size := range []int{8, huge} {
+		starts, count := uneven(9)
+		list = append(list,
+			&Call{Kind: wire.Broadcast, Count: 11, Size: size, Root: world / 2},
+			&Call{Kind: wire.Allgather, Count: world, Size: size}, &Call{Kind: wire.Allgather, Count: count, Size: size, Starts: starts},
+			&Call{Kind: wire.ReduceScatter, Count: world + 2, Size: size},
+			&Call{Kind: wire.ReduceScatter, Count: count, Size: size, Starts: starts})
+	}
+	return append(list, &Call{Kind: wire.Barrier, Size: 1}, &Call{Kind: wire.Broadcast, Count: 3, Size: 8})
+}
+
+func blockOf(call *Call, index, world int) int {
+	if call.Starts == nil {
+		return chunkOf(index, call.Count, world)
+	}
+	return slices.IndexFunc(*call.Starts, func(start int) bool { return start > index }) - 1
 }
 
 func eachTopology(t *testing.T, test func(t *testing.T, topology Topology, plans map[*Call][][]Round, list []*Call)) {
@@ -70,6 +92,23 @@ func expected(call *Call, rank, world int) (want []value) {
 	case wire.AllgatherBytes:
 		for i := range world {
 			want = append(want, value{0, int32((rank - i + world) % world), 1})
+		}
+	case wire.Broadcast:
+		for i := 0; i < call.Count && rank != call.Root; i++ {
+			want = append(want, value{int32(i), int32(call.Root), 1})
+		}
+	case wire.Allgather:
+		for i, first := 0, 0; i < call.Count; i++ {
+			if blockOf(call, i, world) != blockOf(call, first, world) {
+				first = i
+			}
+			want = append(want, value{int32(i - first), int32(blockOf(call, i, world)), 1})
+		}
+	case wire.ReduceScatter:
+		for i := range call.Count {
+			if blockOf(call, i, world) == rank {
+				want = append(want, value{int32(i), int32((rank + 1) % world), int32(world)})
+			}
 		}
 	case wire.Allreduce:
 		for i := range call.Count {
@@ -199,7 +238,7 @@ func TestScratchAndRoundsDoNotGrowWithTheBuffer(t *testing.T) {
 					var r Round
 					r.Build(&topology, &Call{Kind: call.Kind, Count: count, Size: 8}, 0)
 					require.LessOrEqual(t, scratchUsed([]Round{r}), MaxScratch)
-					require.LessOrEqual(t, len(r.Steps), 10*world+16)
+					require.LessOrEqual(t, len(r.Steps), 12*world+16)
 					require.False(t, slices.ContainsFunc(r.Steps, func(s Step) bool {
 						return s.Action == Fold && s.Peer != Local && s.To.Length > MaxFold
 					}))

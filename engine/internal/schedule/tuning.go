@@ -11,6 +11,8 @@ const (
 	maxDirect = 16
 	// bruckUpTo is the largest buffer whose chunks are shared out in log2(World) stages. It must not pass two slices.
 	bruckUpTo = 512 << 10
+	// chainAbove is the size past which a broadcast or a reduce-scatter passes slices from neighbour to neighbour.
+	chainAbove = 256 << 10
 )
 
 // sliceBytes is how much of each chunk a round moves: little enough to be folded and forwarded while in cache, and

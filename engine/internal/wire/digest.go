@@ -56,7 +56,7 @@ func (d Digest) describe(count uint64) string {
 	case d == 0:
 		return fmt.Sprintf("[%d]", count)
 	case dims < 0 || dims > packedDims:
-		return fmt.Sprintf("[%d] in layout %08x", count, uint32(d))
+		return fmt.Sprintf("[%d] with shape, dtype or counts #%08x", count, uint32(d))
 	}
 	shape := make([]string, dims)
 	for i := range shape {

@@ -21,6 +21,12 @@ type Kind uint8
 const (
 	Allreduce Kind = iota + 1
 	AllgatherBytes
+	Broadcast
+	Barrier
+	Allgather
+	ReduceScatter
+	AllgatherObject
+	BroadcastObject
 )
 
 // Call describes a whole call. Ranks agree on a call if and only if their descriptions are equal.
@@ -105,6 +111,18 @@ func (c Call) String() string {
 		return fmt.Sprintf("allreduce(%s, %s)", c.Op, array)
 	case AllgatherBytes:
 		return "allgather_bytes()"
+	case Broadcast:
+		return fmt.Sprintf("broadcast(%s, root %d)", array, c.Root)
+	case Barrier:
+		return "barrier()"
+	case Allgather:
+		return fmt.Sprintf("allgather(%s)", array)
+	case ReduceScatter:
+		return fmt.Sprintf("reduce_scatter(%s, %s)", c.Op, array)
+	case AllgatherObject:
+		return "allgather_object()"
+	case BroadcastObject:
+		return fmt.Sprintf("broadcast_object(root %d)", c.Root)
 	default:
 		return fmt.Sprintf("unknown collective %d", c.Kind)
 	}

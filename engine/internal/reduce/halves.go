@@ -1,0 +1,52 @@
+package reduce
+
+import (
+	"math"
+
+	"github.com/x448/float16"
+)
+
+// half is a 16-bit float format. An operation widens to float32 and rounds its result back, as NumPy and torch do.
+type half struct {
+	widen  func(uint16) float32
+	narrow func(float32) uint16
+}
+
+var (
+	ieeeHalf = half{
+		func(bits uint16) float32 { return float16.Frombits(bits).Float32() },
+		func(v float32) uint16 { return float16.Fromfloat32(v).Bits() },
+	}
+	brainHalf = half{
+		func(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) },
+		func(v float32) uint16 { // to nearest, ties to even
+			bits := math.Float32bits(v)
+			return uint16((bits + 0x7FFF + bits>>16&1) >> 16)
+		},
+	}
+)
+
+func (h half) twin(op func(x, y float32) float32) twin {
+	return func(dst, a, b []byte) {
+		d, x, y := operands[uint16](dst, a, b)
+		for i := range d {
+			d[i] = h.narrow(canonical(op(h.widen(x[i]), h.widen(y[i]))))
+		}
+	}
+}
+
+func (h half) twins() [opCount]twin {
+	return [opCount]twin{
+		Sum:  h.twin(func(x, y float32) float32 { return x + y }),
+		Max:  h.twin(func(x, y float32) float32 { return max(x, y) }),
+		Min:  h.twin(func(x, y float32) float32 { return min(x, y) }),
+		Prod: h.twin(func(x, y float32) float32 { return x * y }),
+	}
+}
+
+func (h half) divide(data []byte, by int) {
+	values := elements[uint16](data)
+	for i, bits := range values {
+		values[i] = h.narrow(canonical(h.widen(bits) / float32(by)))
+	}
+}

@@ -1,0 +1,53 @@
+#include "textflag.h"
+#include "loop_amd64.h"
+
+// HALF widens each 128-bit lane to float32 in turn. Every CPU with AVX2 has these conversions.
+#define HALF(OP) \
+	VEXTRACTI128 $1, Y0, X4; VEXTRACTI128 $1, Y1, X5; \
+	VCVTPH2PS X0, Y0; VCVTPH2PS X1, Y1; OP; VCVTPS2PH $0, Y0, X6; \
+	VCVTPH2PS X4, Y0; VCVTPH2PS X5, Y1; OP; VCVTPS2PH $0, Y0, X0; \
+	VINSERTI128 $1, X0, Y6, Y0
+
+// ROUND leaves the nearest bfloat16, ties to even, in the top of each float32.
+#define ROUND VPSLLD $15, Y0, Y2; VPSRLD $31, Y2, Y2; VPADDD Y12, Y0, Y0; VPADDD Y2, Y0, Y0
+
+// BRAIN does the even elements, shifted up, and then the odd ones, masked.
+#define BRAIN(OP) \
+	VPAND Y13, Y0, Y4; VPAND Y13, Y1, Y5; \
+	VPSLLD $16, Y0, Y0; VPSLLD $16, Y1, Y1; OP; ROUND; VPSRLD $16, Y0, Y6; \
+	VMOVDQA Y4, Y0; VMOVDQA Y5, Y1; OP; ROUND; VPAND Y13, Y0, Y0; \
+	VPOR Y6, Y0, Y0
+
+#define BRAIN_CONSTANTS NAN32; SPLAT(0xFFFF0000FFFF0000, X13, Y13); SPLAT(0x00007FFF00007FFF, X12, Y12)
+
+TEXT ·sumF16(SB), NOSPLIT, $0-32
+	NAN32
+	LOOP(HALF(SUM_PS))
+
+TEXT ·sumBF16(SB), NOSPLIT, $0-32
+	BRAIN_CONSTANTS
+	LOOP(BRAIN(SUM_PS))
+
+TEXT ·maxF16(SB), NOSPLIT, $0-32
+	NAN32
+	LOOP(HALF(MAX_PS))
+
+TEXT ·maxBF16(SB), NOSPLIT, $0-32
+	BRAIN_CONSTANTS
+	LOOP(BRAIN(MAX_PS))
+
+TEXT ·minF16(SB), NOSPLIT, $0-32
+	NAN32
+	LOOP(HALF(MIN_PS))
+
+TEXT ·minBF16(SB), NOSPLIT, $0-32
+	BRAIN_CONSTANTS
+	LOOP(BRAIN(MIN_PS))
+
+TEXT ·prodF16(SB), NOSPLIT, $0-32
+	NAN32
+	LOOP(HALF(PROD_PS))
+
+TEXT ·prodBF16(SB), NOSPLIT, $0-32
+	BRAIN_CONSTANTS
+	LOOP(BRAIN(PROD_PS))

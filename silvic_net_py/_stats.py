@@ -1,0 +1,42 @@
+"""What a group has done."""
+
+import dataclasses
+import json
+
+from . import _native
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """A group's work so far.
+
+    Attributes:
+        calls: How many have completed.
+        bytes_sent: Of payload, to all peers.
+        bytes_received: Of payload, from all peers.
+        seconds_in_calls: Spent in the engine.
+        seconds_waiting: The part of that in which nothing could move.
+        transports: "tcp" or "shm", for each peer that this rank has a link with.
+    """
+
+    calls: int
+    bytes_sent: int
+    bytes_received: int
+    seconds_in_calls: float
+    seconds_waiting: float
+    transports: dict[int, str]
+
+
+def fetch(handle: int) -> Stats | None:
+    """A group's figures, unless it is closed."""
+    if not (text := _native.core().bridge_Stats(handle)):
+        return None
+    stats = json.loads(text)
+    return Stats(
+        calls=stats["Calls"],
+        bytes_sent=stats["BytesSent"],
+        bytes_received=stats["BytesReceived"],
+        seconds_in_calls=stats["InCalls"] / 1e9,
+        seconds_waiting=stats["Waiting"] / 1e9,
+        transports=dict(sorted((int(peer), how) for peer, how in stats["Transports"].items())),
+    )

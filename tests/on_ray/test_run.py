@@ -1,0 +1,78 @@
+import _thread
+import os
+import threading
+import time
+
+import numpy as np
+import pytest
+import ray
+
+import silvic_net_py as sn
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_behind():
+    yield
+    deadline = time.monotonic() + 30
+    while ray.available_resources().get("CPU") != 3:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert {group["state"] for group in ray.util.placement_group_table().values()} <= {"REMOVED"}
+
+
+def test_run_starts_over_after_a_lost_worker(tmp_path):
+    def work(group, data, marker):
+        if group.rank == 1 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return group.rank, group.allreduce(data.copy()).tolist()
+
+    with pytest.raises(sn.PeerLostError, match="rank 1"):
+        sn.ray.run(work, 2, args=(np.ones(1), tmp_path / "first"))
+    args, half = (np.ones(1), tmp_path / "second"), {"CPU": 0.5}
+    results = sn.ray.run(work, 4, args=args, resources_per_worker=half, max_failures=1)
+    assert results == [(rank, [4]) for rank in range(4)]
+
+
+def test_a_users_error_is_not_retried(tmp_path):
+    def work(group):
+        if group.rank == 1:
+            (tmp_path / str(os.getpid())).touch()
+            raise KeyError("shard")
+        group.barrier()
+
+    with pytest.raises(KeyError, match="shard"):
+        sn.ray.run(work, 2, max_failures=3)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(("workers", "resources"), [(4, None), (1, {"GPU": 1})])
+def test_a_request_that_can_never_fit_is_refused(workers, resources):
+    with pytest.raises(sn.UsageError, match="the cluster can hold"):
+        sn.ray.run(print, workers, resources_per_worker=resources)
+
+
+def test_ctrl_c_ends_the_workers(tmp_path):
+    def work(group):
+        (tmp_path / "running").touch()
+        time.sleep(1000)
+
+    def interrupt():
+        while not (tmp_path / "running").exists():
+            time.sleep(0.05)
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        sn.ray.run(work, 2)
+
+
+def test_an_async_actor_awaits_an_allreduce():
+    @ray.remote(num_cpus=0)
+    class Awaiter:
+        async def step(self):
+            return (await sn.get_group().allreduce_async(np.ones(1)))[0]
+
+    actors = [Awaiter.remote() for _ in range(2)]
+    with sn.ray.connect(actors) as job:
+        assert job.get([actor.step.remote() for actor in actors]) == [2, 2]

@@ -1,0 +1,181 @@
+import asyncio
+import concurrent.futures
+import ctypes
+import dataclasses
+import json
+import logging
+import subprocess
+import sys
+import threading
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+from calls import Call, draw
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ranks import DEADLINE, Ranks, Threads, listen, run
+
+import silvic_net_py as sn
+
+
+@pytest.mark.parametrize("world", [1, 2, 3, 4, 5, 8])
+def test_any_call_gives_what_numpy_does(world, mode):
+    with Threads(world, **mode) as threads:
+
+        @settings(max_examples=50)
+        @given(st.randoms(use_true_random=True))
+        def check(dice):
+            call = draw(dice, world)
+            threads.each(lambda group: call.prepare(group)())
+
+        check()
+        for collective in ("broadcast", "allgather", "reduce_scatter"):
+            large = Call(collective, (1_400_003 // world,), root=world - 1)
+            threads.each(lambda group, call=large: call.prepare(group)())
+
+
+@pytest.mark.parametrize("dtype", reference.DTYPES)
+def test_every_dtype_and_operator_gives_what_numpy_does(dtype):
+    with Threads(3) as threads:
+        for op in reference.operators(dtype):
+            for collective in ("allreduce", "reduce_scatter"):
+                call = Call(collective, (5001,), dtype, op)
+                threads.each(lambda group, call=call: call.prepare(group)())
+
+
+@pytest.mark.parametrize("dtype", ["c16", "M8[s]", "U3", "S5", ">i4", "i1,f8", "longdouble"])
+def test_data_of_any_fixed_size_dtype_moves(dtype):
+    inputs = [(np.arange(12) + rank).astype(dtype).reshape(3, 4).T for rank in range(3)]
+    inputs[1].flags.writeable = False
+
+    def work(group):
+        own = inputs[group.rank]
+        return group.allgather(own), group.broadcast(own if group.rank == 1 else own.copy(), 1)
+
+    with Threads(3) as threads:
+        for gathered, broadcast in threads.each(work):
+            assert np.array_equal(gathered, np.stack(inputs))
+            assert np.array_equal(broadcast, inputs[1])
+
+
+def test_scalars_give_new_scalars_of_their_own_type():
+    def work(group):
+        r = group.rank
+        return [
+            group.allreduce(r),
+            group.allreduce(float(r), "mean"),
+            group.allreduce(r == 1, "max"),
+            group.allreduce(np.float32(2), "prod"),
+            group.broadcast(r, root=2),
+        ], group.allgather(r).tolist()
+
+    with Threads(3) as threads:
+        for scalars, gathered in threads.each(work):
+            assert (scalars, gathered) == ([3, 1, True, 8, 2], [0, 1, 2])
+            assert [type(s) for s in scalars] == [int, float, bool, np.float32, int]
+
+
+def test_an_object_that_cannot_be_pickled_does_not_leave_the_others_waiting():
+    def work(group):
+        group.allgather_object(threading.Lock() if group.rank == 1 else None)
+
+    with Ranks(work, 3) as ranks:
+        ranks.blame(sn.AbortedError, 1, "could not pickle", but=1)
+        assert type(ranks.hear(1).error) is TypeError
+
+
+def test_async_and_blocking_calls_keep_their_order(mode):
+    def work(group):
+        a = np.ones(50_000)
+        if group.rank == 0:  # one rank's blocking calls pair with the others' async ones
+            for _ in range(3):
+                group.allreduce(a)
+            futures = []
+        else:
+            futures = [group.allreduce_async(a) for _ in range(3)]
+        with pytest.raises(TypeError):
+            group.allreduce_async("refused")
+        group.allreduce(a)
+
+        async def awaited():
+            return await group.allreduce_async(a[::2])
+
+        asyncio.run(awaited())
+        assert all(future.result(DEADLINE) is a for future in futures)
+        return a[:2].tolist()
+
+    assert run(work, 3, **mode) == [[243, 81]] * 3
+
+
+def test_an_async_call_runs_while_python_holds_the_gil():
+    def work(group):
+        a = np.ones(1 << 20)
+        sys.setswitchinterval(100)
+        future = group.allreduce_async(a)
+        last = ctypes.c_double.from_buffer(a, a.nbytes - 8)
+        for _ in range(1000 * DEADLINE):
+            if last.value == 2:
+                break
+            ctypes.PyDLL(None).usleep(1000)
+        seen = last.value, future.done()
+        future.result()
+        return seen
+
+    assert run(work, 2) == [(2, False)] * 2
+
+
+@pytest.mark.parametrize(("end", "kind"), [("close", sn.UsageError), ("abort", sn.AbortedError)])
+def test_futures_hold_their_buffers_and_are_settled_when_the_group_ends(end, kind):
+    def work(group):
+        if group.rank:
+            listen()
+        a = np.ones(10)
+        held, futures = weakref.ref(a), [group.allreduce_async(a) for _ in range(3)]
+        del a
+        assert held() is not None
+        assert isinstance(futures[0], concurrent.futures.Future)
+        assert not futures[2].cancel()
+        group.close() if end == "close" else group.abort("enough")
+        with pytest.raises(kind):
+            group.allreduce_async(np.ones(1))
+        return [type(future.exception(0)) for future in futures], threading.active_count()
+
+    with Ranks(work, 2) as ranks:
+        outcome = ranks.hear(0)
+        assert (outcome.error, outcome.value) == (None, ([kind] * 3, 1))
+
+
+def test_stats_repr_and_logs_show_what_happened(caplog):
+    caplog.set_level(logging.INFO, "silvic_net_py")
+
+    def work(group):
+        threading.Event().wait(0.2 * group.rank)
+        group.allreduce(np.ones(1000))
+        group.barrier()
+
+    with Threads(2, transport="tcp") as threads:
+        threads.each(work)
+    group = threads.groups[0]
+    stats = group.stats()
+    assert (stats.calls, stats.bytes_sent, stats.bytes_received) == (2, 8000, 8000)
+    assert 0.1 < stats.seconds_waiting <= stats.seconds_in_calls
+    assert stats.transports == {1: "tcp"}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        stats.calls = 0
+    assert "rank 0 of 2" in repr(group)
+    assert "tcp, closed" in repr(group)
+    assert [sum(word in m for m in caplog.messages) for word in ("connected", "closed")] == [2, 2]
+
+
+def test_the_bench_command_prints_tables_or_json():
+    command = [Path(sys.executable).with_name("silvic-net"), "bench", "--sizes", "8", "64KiB"]
+    done = subprocess.run([*command, "--ranks=3"], capture_output=True, text=True, check=True)
+    assert "[9/9] barrier" in done.stderr
+    assert all(text in done.stdout for text in ("0:shm 1:shm", "reduce_scatter", "64 KiB"))
+    flags = ["--json", "--transport=tcp", "--collectives=allreduce"]
+    report = json.loads(subprocess.check_output([*command, *flags]))
+    assert report["ranks"][1]["transports"] == {"0": "tcp"}
+    assert [row["bytes"] for row in report["results"]] == [8, 65536]

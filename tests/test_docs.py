@@ -1,0 +1,40 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ON_A_LOCAL_RAY = """
+import local_ray, runpy
+with local_ray.cluster(num_cpus=4):
+    runpy.run_path("sample.py", run_name="__main__")"""
+
+
+def samples(torch):
+    """The Python samples that need torch, or the ones that do not."""
+    return [
+        pytest.param(code, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+        if ("import torch" in code) == torch
+    ]
+
+
+@pytest.mark.parametrize("code", samples(torch=False))
+def test_a_sample_runs(code, tmp_path):
+    (tmp_path / "sample.py").write_text(code)
+    (tmp_path / "local_ray.py").symlink_to(ROOT / "examples" / "local_ray.py")
+    arguments = ["-c", ON_A_LOCAL_RAY] if re.search(r"\bray\b", code) else ["sample.py"]
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
