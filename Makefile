@@ -7,7 +7,7 @@ CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/*.[ch]) \
 GOLANGCI := .tools/golangci-lint
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test test-slow test-arm64 test-network chaos fuzz lint wheel bench bench-network clean tools micromamba
+.PHONY: example test test-slow test-torch test-arm64 test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
@@ -18,6 +18,9 @@ test: $(CORE) .venv/has-tests
 
 test-slow: $(CORE) .venv/has-tests
 	$(BIN)/pytest tests/slow
+
+test-torch: $(CORE) .tools/torch/ready
+	PYTHONPATH="$(CURDIR)" .tools/torch/bin/python -m pytest tests/torch_backend
 
 # Emulation cannot run the race detector, and would make a timed comparison meaningless.
 test-arm64: | tools
@@ -57,6 +60,10 @@ bench: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/mpich/ready .tools/tor
 
 bench-network: $(CORE) .venv/has-tests
 	PYTHONPATH=tests tests/network/isolated $(BIN)/python tests/network/bandwidth.py
+
+bench-trainers: $(CORE) .venv/has-examples .tools/torch/ready
+	$(BIN)/python bench/trainers.py
+	PYTHONPATH="$(CURDIR)" .tools/torch/bin/python bench/trainers.py ddp
 
 clean:
 	rm -rf .venv .tools build dist $(CORE)

@@ -78,6 +78,10 @@ type Call struct {
 	Layout  uint64 // likewise: it tells Opaque types apart
 	Root    int
 	Counts  []int // the elements in each rank's block of an allgather or a reduce-scatter; nil for even blocks
+	// Fold, if set, stands in for Op in a reduce-scatter of Opaque bytes. It gets parts of a block that start a
+	// multiple of Stride bytes into it.
+	Fold   func(sum, addend []byte)
+	Stride int
 }
 
 // Progress is the state of a call that has not failed.

@@ -9,6 +9,9 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
+// maxStride is well within any slice of a schedule.
+const maxStride = 128 << 10
+
 // describe checks a call as one rank makes it, and fills in the description that all ranks must share.
 func (call *Call) describe(d *wire.Call, t *schedule.Topology) *Error {
 	d.Kind = wire.Kind(call.Kind)
@@ -25,7 +28,12 @@ func (call *Call) describe(d *wire.Call, t *schedule.Topology) *Error {
 		d.DType = reduce.DType(call.DType)
 	case KindAllreduce, KindReduceScatter:
 		d.Op, d.DType = reduce.Op(call.Op), reduce.DType(call.DType)
-		if !call.Op.Reduces(call.DType) {
+		if call.Fold != nil {
+			if call.Kind != KindReduceScatter || call.DType != Opaque || call.Stride < 1 || call.Stride > maxStride {
+				return usage("Fold is for a reduce-scatter of Opaque bytes, with a stride of 1 to %d", maxStride)
+			}
+			d.Digest = d.Digest.Mix(call.Stride)
+		} else if !call.Op.Reduces(call.DType) {
 			return usage("cannot reduce %s with %s", d.DType, d.Op)
 		}
 	default:
@@ -37,7 +45,7 @@ func (call *Call) describe(d *wire.Call, t *schedule.Topology) *Error {
 	}
 	d.Count = uint64(len(call.In)) >> bits.TrailingZeros(uint(size))
 	if call.Shape != nil {
-		d.Digest = wire.ShapeDigest(call.Shape)
+		d.Digest ^= wire.ShapeDigest(call.Shape)
 	}
 	if call.Layout != 0 {
 		d.Digest = d.Digest.Mix(int(call.Layout))

@@ -172,6 +172,11 @@ func (x *executor) begin(call *Call, d *wire.Call) {
 		op = reduce.Max // with itself, which leaves a value as it is but for a NaN's payload
 	}
 	x.kernel, _ = reduce.Lookup(d.DType, op)
+	if call.Fold != nil && x.topology.World > 1 {
+		x.kernel, x.plan.Stride = reduce.Foreign(call.Fold), call.Stride
+	} else if call.Fold != nil {
+		x.kernel, _ = reduce.Lookup(reduce.Uint8, op)
+	}
 	if x.plan != x.built {
 		x.nextRound()
 	}

@@ -88,7 +88,7 @@ func (x *executor) step(s *schedule.Step) bool {
 // also takes in a frame whose destination is still being sent, which two ranks that exchange their buffers would
 // otherwise deadlock on.
 func (x *executor) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool) {
-	if lender, ok := x.in[s.Peer].(link.Lender); ok && !x.staging {
+	if lender, ok := x.in[s.Peer].(link.Lender); ok && !x.staging && x.foldsInPlace() {
 		if ready {
 			return x.foldInPlace(s, lender)
 		}
@@ -106,6 +106,11 @@ func (x *executor) receiveAndFold(s *schedule.Step, ready bool) (moved, done boo
 	return true, true
 }
 
+// foldsInPlace reports whether the end of a queue's memory can never fall inside an element.
+func (x *executor) foldsInPlace() bool {
+	return x.plan.Stride == 0 || wire.HeaderSize%x.plan.Stride == 0
+}
+
 func (x *executor) foldInPlace(s *schedule.Step, lender link.Lender) (moved, done bool) {
 	if x.receiveAt < wire.HeaderSize {
 		if moved, done = x.receive(s.Peer, nil, s.To.Length); !moved || done || x.halted {
@@ -114,7 +119,10 @@ func (x *executor) foldInPlace(s *schedule.Step, lender link.Lender) (moved, don
 	}
 	at := x.receiveAt - wire.HeaderSize
 	view, err := lender.Peek(s.To.Length - at)
-	n := len(view) &^ (x.plan.Size - 1)
+	n := len(view)
+	if at+n < s.To.Length {
+		n &^= max(x.plan.Size, x.plan.Stride) - 1
+	}
 	if !x.moved(s.Peer, n, err, &x.receiveBlocked) {
 		return moved, false
 	}

@@ -54,7 +54,7 @@ def patch(name: str, *edits: tuple[str, str]) -> None:
 def build() -> Path:
     """Builds the extension module, and returns its path."""
     check_tools()
-    flags = ["-O2", "-std=gnu17", f"-I{sysconfig.get_path('include')}"]
+    flags = ["-O2", "-std=gnu17", "-fexceptions", f"-I{sysconfig.get_path('include')}"]
     flags += [f"-DPy_LIMITED_API={OLDEST_PYTHON}"]
     env = os.environ | {"CGO_ENABLED": "1", "CGO_CFLAGS": shlex.join(flags), "GOWORK": "off"}
     env["GOFLAGS"] = f"{go_setting('GOFLAGS')} -buildvcs=false -trimpath"

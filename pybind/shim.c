@@ -1,7 +1,6 @@
 // Adds to gopy's module the one thing that gopy cannot do: to pass buffers by address, and hold them for a whole call.
 #include "shim.h"
 
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -39,12 +38,9 @@ static void abort_for_exception(long long handle) {
 	PyErr_Restore(type, value, traceback);
 }
 
-// Stands for a pending exception, where a status is due.
-static const long long RAISED = LLONG_MIN;
-
 // Resumes a paused call until it is over. At each pause it runs signal handlers and then attend(handle, status),
 // which returns None, or the larger buffer that the status asks for.
-static long long finish(long long handle, long long status, PyObject *attend) {
+long long silvic_finish(long long handle, long long status, PyObject *attend) {
 	Py_buffer room = {0};
 	do {
 		Py_buffer larger = {0};
@@ -53,7 +49,7 @@ static long long finish(long long handle, long long status, PyObject *attend) {
 		Py_XDECREF(answer);
 		if (raised) {
 			abort_for_exception(handle);
-			status = RAISED;
+			status = STATUS_RAISED;
 			break;
 		}
 		Py_BEGIN_ALLOW_THREADS
@@ -89,7 +85,7 @@ static long long run(const long long number[NUMBERS], PyObject *from, PyObject *
 		                      (intptr_t)source->buf, source->len, (intptr_t)target.buf, target.len,
 		                      (intptr_t)source->shape, source->ndim);
 		Py_END_ALLOW_THREADS
-		if (status > STATUS_DONE && status != STATUS_UNUSUAL) status = finish(number[HANDLE], status, attend);
+		if (status > STATUS_DONE && status != STATUS_UNUSUAL) status = silvic_finish(number[HANDLE], status, attend);
 	}
 	if (separate.obj) PyBuffer_Release(&separate);
 	PyBuffer_Release(&target);
@@ -104,7 +100,7 @@ static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count)
 		if ((number[i] = PyLong_AsLongLong(args[i])) == -1 && PyErr_Occurred()) return NULL;
 	}
 	long long status = run(number, args[NUMBERS], args[NUMBERS + 1], args[NUMBERS + 2]);
-	return status == RAISED ? NULL : PyLong_FromLongLong(status);
+	return status == STATUS_RAISED ? NULL : PyLong_FromLongLong(status);
 }
 
 static struct {
@@ -120,7 +116,7 @@ static PyObject *allreduce(PyObject *self, PyObject *const *args, Py_ssize_t cou
 		Py_DECREF(handle);
 		long long status = run(number, args[0], args[0], shortcut.attend);
 		if (status == STATUS_DONE) return Py_NewRef(args[0]);
-		if (status == RAISED) return NULL;
+		if (status == STATUS_RAISED) return NULL;
 		if (status < 0) return PyObject_CallMethod(self, "_raise", "L", status);
 	}
 	PyObject *positional = PyTuple_New(count + 1), *named = names ? PyDict_New() : NULL, *result = NULL;
@@ -149,6 +145,8 @@ int silvic_add_shim(PyObject *module) {
 	static PyMethodDef functions[] = {
 	    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL},
 	    {"accelerate", accelerate, METH_VARARGS},
+	    {"lightgbm_begin", silvic_lightgbm_begin, METH_VARARGS},
+	    {"lightgbm_end", silvic_lightgbm_end, METH_NOARGS},
 	    {0},
 	};
 	pthread_atfork(NULL, NULL, note_fork);

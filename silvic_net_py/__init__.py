@@ -34,10 +34,12 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from . import lightgbm as lightgbm
     from . import ray as ray
+    from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("ray",):
+        if name in ("ray", "lightgbm", "torch"):
             return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

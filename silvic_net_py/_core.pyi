@@ -30,6 +30,14 @@ def accelerate(
 ) -> object:
     """Returns an allreduce method that sums a plain buffer in C, and leaves the rest to Python."""
 
+def lightgbm_begin(
+    handle: int, rank: int, throw: int, attend: Callable[[int, int], object], /
+) -> tuple[int, int]:
+    """Ties this thread to a group, and returns the addresses of LightGBM's two callbacks."""
+
+def lightgbm_end() -> int:
+    """Unties it. Returns the status of the callback that failed, or raises what interrupted it."""
+
 def bridge_Abort(handle: int, reason: str, background: bool) -> None: ...
 def bridge_Address(handle: int) -> str: ...
 def bridge_AwaitConnect(handle: int) -> int: ...

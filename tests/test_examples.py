@@ -31,3 +31,10 @@ def test_training_that_loses_an_actor_ends_with_the_same_model():
     output = run_example("ray_recover.py")
     assert "rank 2 was lost" in output
     assert "is bit-identical" in output
+
+
+def test_lightgbm_under_ray_train_finishes_though_a_worker_is_killed():
+    output = run_example("ray_lightgbm.py", "--kill-at=25")
+    assert "50 trees" in output
+    assert re.search(r"'resumed_at': [12]0", output)
+    assert auc(output) >= 0.97

@@ -1,5 +1,7 @@
 """Groups of Ray actors, set up from the driver."""
 
+import typing as _typing
+
 from .._extras import require as _require
 
 _require("ray", "ray")
@@ -8,3 +10,14 @@ from ._job import Job, connect  # noqa: E402
 from ._run import run  # noqa: E402
 
 __all__ = ["Job", "connect", "run"]
+
+if _typing.TYPE_CHECKING:
+    from ._train import TrainConfig as TrainConfig
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "TrainConfig":  # Ray Train is slow to import, and has dependencies of its own
+            from ._train import TrainConfig
+
+            return TrainConfig
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -119,6 +119,14 @@ func Lookup(d DType, op Op) (Kernel, bool) {
 	return kernel, kernel.twin != nil
 }
 
+// Foreign makes a kernel of a function that adds one buffer to another. Its dst must not be its b.
+func Foreign(fold func(sum, addend []byte)) Kernel {
+	return Kernel{twin: func(dst, a, b []byte) {
+		copy(dst, a)
+		fold(dst, b)
+	}}
+}
+
 // Apply sets dst[i] = a[i] op b[i]. dst may be a or b, but must not overlap them otherwise.
 func (k Kernel) Apply(dst, a, b []byte) {
 	a, b = a[:len(dst)], b[:len(dst)]

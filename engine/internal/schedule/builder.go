@@ -98,7 +98,8 @@ func (b *builder) slices(longest int) slicer {
 	if b.OneHost || b.Shared {
 		lanes = 1
 	}
-	s := slicer{first: b.index * lanes, bytes: max(b.sliceBytes()/b.Size, 1) * b.Size}
+	unit := max(b.Size, b.Stride)
+	s := slicer{first: b.index * lanes, bytes: max(b.sliceBytes()/unit, 1) * unit}
 	left := max((longest+s.bytes-1)/s.bytes, 1) - s.first
 	s.lanes, b.more = min(lanes, left), left > lanes
 	return s

@@ -77,10 +77,11 @@ type Topology struct {
 
 // Call is what a schedule depends on.
 type Call struct {
-	Kind  wire.Kind
-	Count int // elements; for an allgather, of the result
-	Size  int // bytes in an element
-	Root  int
+	Kind   wire.Kind
+	Count  int // elements; for an allgather, of the result
+	Size   int // bytes in an element
+	Stride int // bytes that a slice must be a multiple of, if that is more than an element
+	Root   int
 	// Starts has the first element of each rank's block, and then Count. If it is nil, the blocks are chunks.
 	Starts *[]int
 }

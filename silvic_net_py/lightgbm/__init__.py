@@ -1,0 +1,9 @@
+"""Trains stock LightGBM over a group."""
+
+from .._extras import require as _require
+
+_require("lightgbm", "lightgbm")
+
+from ._train import train  # noqa: E402
+
+__all__ = ["train"]

@@ -1,0 +1,36 @@
+"""Hands LightGBM the native callbacks of pybind/lightgbm.c."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+
+from lightgbm.basic import _LIB, _safe_call
+
+from .. import _native
+from .._collective import TcpCollective
+from .._errors import UsageError
+
+# std::__throw_runtime_error, as libstdc++ and libc++ name it.
+_THROWERS = ("_ZSt21__throw_runtime_errorPKc", "_ZNSt3__121__throw_runtime_errorEPKc")
+
+
+def _thrower() -> int:
+    for name in _THROWERS:
+        if function := getattr(_LIB, name, None):
+            return ctypes.cast(function, ctypes.c_void_p).value or 0
+    raise UsageError("this build of LightGBM hides its C++ runtime: install one from PyPI")
+
+
+@contextlib.contextmanager
+def over(group: TcpCollective) -> Iterator[None]:
+    """Has LightGBM use the group, on this thread. A collective that fails raises its own error."""
+    core = _native.core()
+    callbacks = core.lightgbm_begin(group._number, group.rank, _thrower(), _native.attend)
+    try:
+        pointers = map(ctypes.c_void_p, callbacks)
+        _safe_call(_LIB.LGBM_NetworkInitWithFunctions(group.world_size, group.rank, *pointers))
+        yield
+    finally:
+        _LIB.LGBM_NetworkFree()
+        if status := core.lightgbm_end():
+            group._raise(status)
