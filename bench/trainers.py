@@ -31,8 +31,8 @@ def _compare(
 
 
 def _free_addresses(group: sn.TcpCollective) -> list[str]:
-    with sn.TcpCollective.bind("127.0.0.1") as listener:
-        return group.allgather_object(listener.address)
+    (listener := sn.TcpCollective.bind("127.0.0.1")).close()
+    return group.allgather_object(listener.address)
 
 
 def _lightgbm(group: sn.TcpCollective, rows: int) -> None:

@@ -198,6 +198,10 @@ func (x *executor) run() runState {
 	defer runtime.UnlockOSThread()
 	defer reduce.EnterDefaultMode().Restore()
 
+	// Through shared memory, a look at the clock takes as long as a send; and the peer is waiting for that.
+	if x.topology.Shared && !x.waiting && !x.halted && x.sent < len(x.round.Sends) {
+		x.send(&x.round.Sends[x.sent])
+	}
 	entered := watch.Monotonic()
 	x.lastLook = entered
 	state := x.loop(entered + pauseEvery)

@@ -103,21 +103,43 @@ static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count)
 	return status == STATUS_RAISED ? NULL : PyLong_FromLongLong(status);
 }
 
+// Two methods are in C, since a Python frame is a fifth of the cost of a small call.
 static struct {
 	PyObject *in_python, *attend, *number_name;
 } shortcut;
 
-// Makes the commonest call of all, group.allreduce(a), without a Python frame, which is a fifth of its cost.
+// Returns a group's handle, or -1.
+static long long handle_of(PyObject *group) {
+	PyObject *number = PyObject_GetAttr(group, shortcut.number_name);
+	long long handle = number ? PyLong_AsLongLong(number) : -1;
+	Py_XDECREF(number);
+	return handle;
+}
+
+static PyObject *conclude(PyObject *group, long long status, PyObject *result) {
+	if (status == STATUS_DONE) return Py_NewRef(result);
+	return status == STATUS_RAISED ? NULL : PyObject_CallMethod(group, "_raise", "L", status);
+}
+
+static PyObject *barrier(PyObject *self, PyObject *unused) {
+	long long handle = handle_of(self), status = STATUS_UNUSUAL;
+	if (handle < 0) return NULL;
+	if (!forked) {
+		Py_BEGIN_ALLOW_THREADS
+		status = bridge_Start(handle, KIND_BARRIER, 0, 'B', 0, 0, 1, 0, 0, 0, 0, 0, 1);
+		Py_END_ALLOW_THREADS
+		if (status > STATUS_DONE) status = silvic_finish(handle, status, shortcut.attend);
+	}
+	return conclude(self, status, Py_None);
+}
+
+// Takes group.allreduce(a), the commonest call of all, and passes any other on to Python.
 static PyObject *allreduce(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
 	if (count == 1 && !names) {
-		PyObject *handle = PyObject_GetAttr(self, shortcut.number_name);
-		if (!handle) return NULL;
-		long long number[NUMBERS] = {[HANDLE] = PyLong_AsLongLong(handle), [KIND] = KIND_ALLREDUCE, [OP] = OP_SUM};
-		Py_DECREF(handle);
+		long long number[NUMBERS] = {[HANDLE] = handle_of(self), [KIND] = KIND_ALLREDUCE, [OP] = OP_SUM};
+		if (number[HANDLE] < 0) return NULL;
 		long long status = run(number, args[0], args[0], shortcut.attend);
-		if (status == STATUS_DONE) return Py_NewRef(args[0]);
-		if (status == STATUS_RAISED) return NULL;
-		if (status < 0) return PyObject_CallMethod(self, "_raise", "L", status);
+		if (status != STATUS_UNUSUAL) return conclude(self, status, args[0]);
 	}
 	PyObject *positional = PyTuple_New(count + 1), *named = names ? PyDict_New() : NULL, *result = NULL;
 	int ok = positional && (!names || named);
@@ -133,12 +155,16 @@ static PyObject *allreduce(PyObject *self, PyObject *const *args, Py_ssize_t cou
 
 // See _core.pyi.
 static PyObject *accelerate(PyObject *module, PyObject *args) {
-	static PyMethodDef method = {"allreduce", (PyCFunction)(void (*)(void))allreduce, METH_FASTCALL | METH_KEYWORDS};
-	PyObject *type;
-	if (!PyArg_ParseTuple(args, "O!OOs", &PyType_Type, &type, &shortcut.in_python, &shortcut.attend, &method.ml_doc)) return NULL;
-	Py_INCREF(args); // for good, since the method points into them
-	shortcut.number_name = PyUnicode_InternFromString("_number");
-	return shortcut.number_name ? PyDescr_NewMethod((PyTypeObject *)type, &method) : NULL;
+	static PyMethodDef methods[] = {
+	    {"allreduce", (PyCFunction)(void (*)(void))allreduce, METH_FASTCALL | METH_KEYWORDS},
+	    {"barrier", barrier, METH_NOARGS},
+	};
+	PyTypeObject *type;
+	if (!PyArg_ParseTuple(args, "O!OOss", &PyType_Type, &type, &shortcut.in_python, &shortcut.attend,
+	                      &methods[0].ml_doc, &methods[1].ml_doc)) return NULL;
+	Py_INCREF(args); // for good, since the methods point into them
+	if (!(shortcut.number_name = PyUnicode_InternFromString("_number"))) return NULL;
+	return Py_BuildValue("NN", PyDescr_NewMethod(type, &methods[0]), PyDescr_NewMethod(type, &methods[1]));
 }
 
 int silvic_add_shim(PyObject *module) {

@@ -7,7 +7,7 @@
 #include "core_go.h"
 
 enum { STATUS_DONE = 0, STATUS_UNUSUAL = 3 };
-enum { KIND_ALLREDUCE = 1, KIND_ALLGATHER = 5, KIND_REDUCE_SCATTER = 6, OP_SUM = 1 };
+enum { KIND_ALLREDUCE = 1, KIND_BARRIER = 4, KIND_ALLGATHER = 5, KIND_REDUCE_SCATTER = 6, OP_SUM = 1 };
 
 // Stands for a pending exception, where a status is due.
 #define STATUS_RAISED LLONG_MIN

@@ -46,7 +46,7 @@ def _tensor_as_array(tensor: Any, name: str) -> Array:
     except TypeError:
         size = tensor.element_size()
         array = tensor.view(getattr(torch, f"int{8 * size}")).numpy()
-        return array.view([(str(tensor.dtype), f"i{size}")])
+        array = array.view([(str(tensor.dtype), f"i{size}")])
     return array
 
 

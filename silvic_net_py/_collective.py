@@ -116,9 +116,9 @@ class TcpCollective:
         return self._run(_ALLREDUCE, self._checked(_staging.allreduce, a, op, out))
 
     def allreduce_async(self, a: object, op: str = "sum", *, out: object = None) -> Future[Any]:
-        """Starts an allreduce, and returns a future of its result. Leave the buffers alone till then.
+        """Starts an allreduce, and returns a future of its result.
 
-        Calls run in the order made, whether async or not.
+        Leave the buffers alone until then. Calls run in the order made, whether async or not.
         """
         if self._state != "open":
             self._pending.join()
@@ -164,7 +164,7 @@ class TcpCollective:
             target = out
             if out is None:
                 target = self._checked(np.empty, (self._world_size, *a.shape), a.dtype)
-            plain = type(target) is np.ndarray and target.shape[:1] == (self._world_size,)
+            plain = type(target) is np.ndarray and target.ndim and len(target) == self._world_size
             if plain and a is not out and self._try(_ALLGATHER, 0, 0, a, target):
                 return target
         return self._run(_ALLGATHER, self._checked(_staging.allgather, a, out, self._world_size))
@@ -309,11 +309,16 @@ def _refuse_buffer() -> None:
 
 @functools.cache
 def _accelerate() -> None:
-    """Puts the shim's shortcut in front of allreduce, once the engine has been loaded."""
-    method = TcpCollective.allreduce
-    doc = f"allreduce($self, /, a, op='sum', *, out=None)\n--\n\n{method.__doc__}"
-    shortcut = _native.core().accelerate(TcpCollective, method, attend, doc)
-    TcpCollective.allreduce = shortcut  # type: ignore[method-assign]
+    """Puts the shim's shortcuts in place of two methods, once the engine has been loaded."""
+    cls: Any = TcpCollective
+    cls.allreduce, cls.barrier = _native.core().accelerate(
+        cls,
+        _ALLREDUCE_IN_PYTHON,
+        attend,
+        f"allreduce($self, /, a, op='sum', *, out=None)\n--\n\n{_ALLREDUCE_IN_PYTHON.__doc__}",
+        f"barrier($self, /)\n--\n\n{cls.barrier.__doc__}",
+    )
 
 
+_ALLREDUCE_IN_PYTHON = TcpCollective.allreduce
 TcpCollective.__module__ = "silvic_net_py"

@@ -26,9 +26,14 @@ def call(
     """
 
 def accelerate(
-    cls: type, in_python: Callable[..., object], attend: Callable[[int, int], object], doc: str, /
-) -> object:
-    """Returns an allreduce method that sums a plain buffer in C, and leaves the rest to Python."""
+    cls: type,
+    allreduce: Callable[..., object],
+    attend: Callable[[int, int], object],
+    allreduce_doc: str,
+    barrier_doc: str,
+    /,
+) -> tuple[object, object]:
+    """Returns allreduce and barrier methods in C. The first leaves all but plain sums to Python."""
 
 def lightgbm_begin(
     handle: int, rank: int, throw: int, attend: Callable[[int, int], object], /

@@ -52,10 +52,9 @@ def test_models_predict_as_over_lightgbms_own_sockets(world):
                 params = BASE | {"objective": objective, "tree": learner}
                 params |= {"num_class": 3} if objective == "multiclass" else {}
                 data = (x, y, group.rank, world, objective == "lambdarank")
-                print(learner, objective, flush=True)
                 ours = sn.lightgbm.train(group, params, shard(*data), 8)
-                with sn.TcpCollective.bind("127.0.0.1") as free:
-                    machines = group.allgather_object(free.address)
+                (free := sn.TcpCollective.bind("127.0.0.1")).close()
+                machines = group.allgather_object(free.address)
                 params |= {"machines": machines, "pre_partition": True}
                 params["local_listen_port"] = int(free.address.split(":")[1])
                 theirs = lgb.train(params, shard(*data), 8)

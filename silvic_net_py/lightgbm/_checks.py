@@ -135,5 +135,6 @@ def agree(group: TcpCollective, facts: Params | str) -> None:
             first, other = everyone[0].get(name, "none"), theirs.get(name, "none")
             if first != other:
                 raise UsageError(
-                    f"the ranks differ in {name}: rank 0 has {first:.200}, and rank {rank} {other:.200}"
+                    f"the ranks differ in {name}: rank 0 has {first:.200}, "
+                    f"and rank {rank} {other:.200}"
                 )

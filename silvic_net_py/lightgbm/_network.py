@@ -4,7 +4,8 @@ import contextlib
 import ctypes
 from collections.abc import Iterator
 
-from lightgbm.basic import _LIB, _safe_call
+from lightgbm.basic import _safe_call
+from lightgbm.libpath import _LIB
 
 from .. import _native
 from .._collective import TcpCollective

@@ -50,7 +50,7 @@ def train(
 
     try:
         with _network.over(group):
-            combined = [_CombineMetrics(group), *(callbacks or [])]
+            combined: list[Any] = [_CombineMetrics(group), *(callbacks or [])]
             arguments = (
                 num_boost_round,
                 valid_sets,

@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-import silvic_net_py.torch  # noqa: F401
+import silvic_net_py.torch
 
 
 def train(group, steps=5):

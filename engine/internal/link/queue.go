@@ -34,6 +34,7 @@ type side struct {
 type queue struct {
 	data        []byte // a power of two in size
 	ours, other *side
+	copier      copier
 	position    uint64
 	limit       uint64 // how far this end may go, as of its last look at the other
 	lead        uint64 // how far that is past the other's position: the size for a writer, and 0 for a reader
@@ -89,7 +90,7 @@ func (q *queue) move(head, body []byte) (int, error) {
 	}
 	if q.lead > 0 {
 		copy(headRoom, head)
-		copy(bodyRoom, body)
+		q.copier.copy(bodyRoom, body)
 	} else {
 		copy(head, headRoom)
 		copy(body, bodyRoom)

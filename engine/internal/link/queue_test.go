@@ -81,3 +81,19 @@ func TestMemoryOfAnOddSizeIsRefused(t *testing.T) {
 	_, err = MapMemory(fd)
 	require.ErrorContains(t, err, "no queue")
 }
+
+func TestBothWaysOfCopyingGiveTheSameBytes(t *testing.T) {
+	memory, fd, err := CreateMemory(burst)
+	require.NoError(t, err)
+	defer memory.Close()
+	require.NoError(t, unix.Close(fd))
+	random := rand.NewChaCha8([32]byte{})
+	source := make([]byte, burst+1)
+	var c copier
+	for range 2 * trialEvery {
+		_, _ = random.Read(source)
+		c.copy(memory[:burst], source[1:])
+		require.True(t, bytes.Equal(source[1:], memory[:burst]))
+		require.Zero(t, memory[burst])
+	}
+}
