@@ -9,10 +9,11 @@ from pathlib import Path
 
 from contenders import ROOT
 from matplotlib import figure, rc_context
-from scenarios import Scenario
+from scenarios import SCENARIOS, Scenario
 
 from silvic_net_py._bench.measure import format_size
 
+PLOT = ROOT / "docs" / "allreduce.svg"
 PAGE = ROOT / "docs" / "benchmarks.md"
 
 
@@ -48,7 +49,9 @@ def table(result: Result) -> str:
     rows = [["µs a call", *(format_size(case.size) for case in cases)]]
     rows.append(["---", *["--:"] * len(cases)])
     rows += [[name, *map(microseconds, times)] for name, times in result.times.items()]
-    rows.append(["ours / fastest peer", *(f"{ratio:.2f}" for ratio in ratios)])
+    rows.append(
+        ["ours / fastest peer", *(f"{ratio:.{2 if ratio >= 0.01 else 4}f}" for ratio in ratios)]
+    )
     lines = [f"### {result.scenario.title}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
     if len(ratios) > 2:
         lines += [f"Geometric mean {statistics.geometric_mean(ratios):.2f}.", ""]
@@ -92,7 +95,7 @@ def plot(results: list[Result], path: Path) -> None:
 
 def write(results: list[Result], extra: str) -> None:
     """Rewrites the page of tables, and the plot."""
-    plot(results[:4], ROOT / "docs" / "allreduce.svg")
+    plot(results[:4], PLOT)
     head = (
         "# Benchmark results\n\n`make bench` writes this page, and [Performance](performance.md) "
         "explains it. Each time is the median of\ninterleaved rounds, of a float64 sum "
@@ -103,7 +106,9 @@ def write(results: list[Result], extra: str) -> None:
 
 
 def update(results: list[Result]) -> None:
-    """Rewrites some of the tables."""
+    """Rewrites some of the tables, and the plot if its four are among them."""
+    if [result.scenario for result in results[:4]] == SCENARIOS[:4]:
+        plot(results[:4], PLOT)
     page = PAGE.read_text()
     for result in results:
         section = rf"### {re.escape(result.scenario.title)}\n.*?(?=\n### )"

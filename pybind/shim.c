@@ -23,6 +23,9 @@ static int fits(long long kind, const Py_buffer *source, const Py_buffer *target
 	       (from >= to + target->len || to >= from + source->len);
 }
 
+// A subclass can mean more than its buffer shows, as a masked array does; so Python must see it first.
+static int is_subclass(PyObject *object) { return !!(PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE); }
+
 // Aborts the group over the pending exception, so that the peers learn of it and the engine lets go of the buffers.
 static void abort_for_exception(long long handle) {
 	PyObject *type, *value, *traceback;
@@ -75,7 +78,8 @@ static long long run(const long long number[NUMBERS], PyObject *from, PyObject *
 	const int readable = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT, in_place = from == to;
 	Py_buffer target = {0}, separate = {0}, *source = in_place ? &target : &separate;
 	long long status = STATUS_UNUSUAL;
-	if (forked || PyObject_GetBuffer(to, &target, readable | PyBUF_WRITABLE) ||
+	if (forked || (!number[FORMAT] && (is_subclass(to) || (!in_place && is_subclass(from)))) ||
+	    PyObject_GetBuffer(to, &target, readable | PyBUF_WRITABLE) ||
 	    (!in_place && PyObject_GetBuffer(from, source, readable))) {
 		PyErr_Clear();
 	} else if (number[FORMAT] || in_place || fits(number[KIND], source, &target)) {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from . import _native
+from ._errors import SilvicError
 from ._staging import Staged
 
 _T = TypeVar("_T")
@@ -44,10 +45,14 @@ class Pending:
                 self._calls.append((future, staged))
                 submit()
             except BaseException as error:
-                if not isinstance(error, Exception):  # the engine may or may not have the call
+                # After anything but a refusal, the engine may or may not have the call.
+                if not isinstance(error, SilvicError | TypeError):
                     _native.abort(self._handle, f"it was interrupted by {type(error).__name__}")
                 self._calls.pop()
                 raise
+        # A callback may wait for a call that it makes, which no other thread would settle.
+        while self._thread is threading.current_thread() and not future.done():
+            self._settle_oldest(explain)
         return future
 
     def _settle(self, explain: Callable[[int], Exception]) -> None:
@@ -56,18 +61,21 @@ class Pending:
                 if not self._calls:
                     self._thread = None
                     return
-            while (status := _native.core().bridge_Collect(self._handle)) > _native.DONE:
-                if status == _native.NEWS:
-                    _native.forward_logs()
-            future, staged = self._calls.popleft()
-            try:
-                if status:
-                    raise explain(status)
-                result = staged.finish()
-            except Exception as error:
-                future.set_exception(error)
-            else:
-                future.set_result(result)
+            self._settle_oldest(explain)
+
+    def _settle_oldest(self, explain: Callable[[int], Exception]) -> None:
+        while (status := _native.core().bridge_Collect(self._handle)) > _native.DONE:
+            if status == _native.NEWS:
+                _native.forward_logs()
+        future, staged = self._calls.popleft()
+        try:
+            if status:
+                raise explain(status)
+            result = staged.finish()
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
 
     def join(self) -> None:
         """Waits until all are settled, which is soon once the group has ended."""

@@ -1,5 +1,6 @@
 """The group, and its collectives."""
 
+import copy
 import functools
 import pickle
 from collections.abc import Callable, Iterable
@@ -44,6 +45,7 @@ class TcpCollective:
         self._timeout = formed.options.timeout
         self._rooms: list[Room] = []  # at most one, which a gather takes out while it runs
         self._state = "open"
+        self._error: Exception | None = None  # a copy, without the frames that hold this group
         self._address = formed.addresses[formed.rank].strip()
         self._pending = Pending(self._number)
         self._last_stats = _stats.fetch(self._number)
@@ -289,6 +291,7 @@ class TcpCollective:
     def _explain(self, ticket: int) -> Exception:
         error = _native.take_error(ticket)
         if not isinstance(error, UsageError):
+            self._error = copy.copy(error)
             self._note_failure(str(error))
         return error
 

@@ -58,7 +58,7 @@ def _writable(value: object, name: str) -> Array:
     if not array.flags.writeable:
         raise UsageError(
             "cannot write to a read-only array in place (arrays that come through Ray are "
-            "read-only): pass out= or a copy"
+            "read-only): pass out= or a copy; only allreduce and allreduce_async have out="
         )
     if not array.flags.c_contiguous and any(
         stride == 0 and length > 1

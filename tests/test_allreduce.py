@@ -147,6 +147,7 @@ def read_only():
         (lambda g: g.allreduce_max_f64(np.ones(3, int)), TypeError, "float64"),
         (lambda g: g.allreduce(np.ones(3, int), "mean"), TypeError, "mean of int64"),
         (lambda g: g.allreduce(np.ones(3, bool)), TypeError, "sum of bool"),
+        (lambda g: g.allreduce(np.ma.array([1.0, 9.0], mask=[0, 1])), TypeError, "masked"),
         (lambda g: g.allreduce(2**63), sn.UsageError, "does not fit int64"),
         (lambda g: g.allreduce_async(read_only()), sn.UsageError, "read-only"),
         (lambda g: g.broadcast(np.ones(3), 3), sn.UsageError, "root must be between 0 and 2"),

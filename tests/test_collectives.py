@@ -110,6 +110,21 @@ def test_async_and_blocking_calls_keep_their_order(mode):
     assert run(work, 3, **mode) == [[243, 81]] * 3
 
 
+def test_a_callback_may_wait_for_an_async_call_of_its_own():
+    def work(group):
+        a, done = np.ones(1), threading.Event()
+
+        def again(_):
+            group.allreduce_async(a).result()
+            done.set()
+
+        threading.Event().wait(0.2 * group.rank)  # so that rank 0's callback is not run at once
+        group.allreduce_async(a).add_done_callback(again)
+        return done.wait(DEADLINE / 2), a[0]
+
+    assert run(work, 2) == [(True, 4)] * 2
+
+
 def test_an_async_call_runs_while_python_holds_the_gil():
     def work(group):
         a = np.ones(1 << 20)

@@ -130,7 +130,7 @@ def test_shards_whose_pandas_categories_differ_are_refused(pair):
 def test_callbacks_see_the_metrics_of_all_shards_and_stop_together(pair):  # on threads, too
     def work(group):
         history, part = {}, [slice(300, 340), slice(340, None)][group.rank]
-        params = BASE | {"objective": "binary", "metric": ["binary_logloss", "rmse"], "eta": 0.6}
+        params = BASE | {"objective": "binary", "metric": {"binary_logloss", "rmse"}, "eta": 0.6}
         callbacks = [lgb.record_evaluation(history), lgb.early_stopping(3, verbose=False)]
         train_set, valid = shard(X[:300], Y[:300], group.rank, 2), lgb.Dataset(X[part], Y[part])
         model = sn.lightgbm.train(group, params, train_set, 200, [valid], callbacks=callbacks)

@@ -43,7 +43,8 @@ def _by_main_name(params: Params) -> Params:
         if name in _REFUSED and _is_set(value):
             raise UsageError(f"{key} cannot be used here: {_REFUSED[name]}")
         if value is not None and (key == name or name not in named):
-            named[name] = value
+            # The order of a set differs from one process to the next.
+            named[name] = sorted(value) if isinstance(value, set) else value
     return named
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from .. import _options
 from .._errors import CollectiveError, RendezvousError, SilvicError, UsageError, summarize
@@ -67,7 +67,9 @@ def _check_actors(actors: Iterable[Actor]) -> list[Actor]:
 
 def is_death(error: BaseException | None) -> bool:
     """Whether the task's own actor died, and not one that the task called."""
-    return isinstance(error, RayActorError) and not isinstance(error, RayTaskError)
+    return isinstance(error, RayActorError | OutOfMemoryError) and not isinstance(
+        error, RayTaskError
+    )
 
 
 class Job:

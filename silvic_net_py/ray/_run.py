@@ -23,8 +23,15 @@ class Worker:
 
     def run(self, fn: Callable[..., _T], *args: Any) -> _T:
         """Runs the function. A rank that returns early then fails the others at once."""
-        result = fn(get_group(), *args)
-        get_group().close()
+        group = get_group()
+        try:
+            result = fn(group, *args)
+        except RuntimeError as error:
+            # torch's C++ side keeps only the text of an error, which would pass for the user's own.
+            if group._error and str(group._error) in str(error):
+                raise group._error from error
+            raise
+        group.close()
         return result
 
 

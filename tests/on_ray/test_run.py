@@ -25,7 +25,10 @@ def test_run_starts_over_after_a_lost_worker(tmp_path):
         if group.rank == 1 and not marker.exists():
             marker.touch()
             os._exit(1)
-        return group.rank, group.allreduce(data.copy()).tolist()
+        try:
+            return group.rank, group.allreduce(data.copy()).tolist()
+        except sn.PeerLostError as error:  # as torch does inside backward()
+            raise RuntimeError(f"in a callback: {error}") from None
 
     with pytest.raises(sn.PeerLostError, match="rank 1"):
         sn.ray.run(work, 2, args=(np.ones(1), tmp_path / "first"))
