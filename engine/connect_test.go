@@ -64,7 +64,6 @@ func TestBadArgumentsAreRefusedAndTheListenerKept(t *testing.T) {
 	requireError(t, err, Usage, -1, "took it over")
 }
 
-// Row 1.
 func TestGroupsFormWhileSomethingTakesFreePorts(t *testing.T) {
 	for range 10 {
 		listeners, addresses := bindAll(t, 4, "127.0.0.1")
@@ -111,7 +110,6 @@ func forward(t *testing.T, target *string, ready <-chan struct{}) string {
 	return l.Addr().String()
 }
 
-// Row 4.
 func TestRanksBehindForwardersAdvertiseThem(t *testing.T) {
 	eachMode(t, func(t *testing.T, options Options) {
 		listeners, addresses, ready := make([]*Listener, 4), make([]string, 4), make(chan struct{})
@@ -129,7 +127,6 @@ func TestRanksBehindForwardersAdvertiseThem(t *testing.T) {
 	})
 }
 
-// Row 5.
 func TestListenersLandInTheRangeOrSayThatItIsFull(t *testing.T) {
 	const host = "127.0.5.5" // whose ports nothing else uses
 	allowed := []int{21000, 21001, 21002, 21003, 21004}
@@ -149,7 +146,7 @@ func TestListenersLandInTheRangeOrSayThatItIsFull(t *testing.T) {
 	requireWorking(t, joinAll(t, listeners, addresses, Options{}))
 }
 
-// Row 6, and again with more silent connections than may be pending.
+// The second case has more silent connections than may be pending.
 func TestProbesDoNotDelayTheRealPeer(t *testing.T) {
 	for _, silent := range []int{20, 300} {
 		listeners, addresses := bindAll(t, 4, "127.0.0.1")
@@ -164,7 +161,6 @@ func TestProbesDoNotDelayTheRealPeer(t *testing.T) {
 	}
 }
 
-// Row 7.
 func TestBadHandshakesAreRefusedByNameAndTheRealPeerJoins(t *testing.T) {
 	var log logBuffer
 	listeners, addresses := bindAll(t, 2, "127.0.0.1")
@@ -217,7 +213,6 @@ func TestBadHandshakesAreRefusedByNameAndTheRealPeerJoins(t *testing.T) {
 	requireWorking(t, group)
 }
 
-// Row 8.
 func TestOnlyTheBoundAddressListensAndOnlyUntilTheGroupForms(t *testing.T) {
 	listeners, addresses := bindAll(t, 4, "127.0.0.1")
 	_, err := net.Dial("tcp", fmt.Sprintf("127.0.0.2:%d", portOf(addresses[0])))
@@ -229,7 +224,6 @@ func TestOnlyTheBoundAddressListensAndOnlyUntilTheGroupForms(t *testing.T) {
 	}
 }
 
-// Row 9.
 func TestARankOfAnOldAttemptIsRefused(t *testing.T) {
 	var log logBuffer
 	listeners, addresses := bindAll(t, 5, "127.0.0.1")

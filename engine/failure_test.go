@@ -54,7 +54,7 @@ func TestCloseReleasesACallOnAnotherGoroutine(t *testing.T) {
 	requireError(t, err, Usage, -1, "closed")
 }
 
-// Row 7: a peer that holds the token goes on to send nonsense.
+// A peer that holds the token goes on to send nonsense.
 func TestAHugeFrameLengthIsRefusedWithoutAllocating(t *testing.T) {
 	for kind, cause := range map[wire.Kind]Cause{wire.Allreduce: Mismatch, wire.AllgatherBytes: Failure} {
 		eachMode(t, func(t *testing.T, options Options) {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Row 21. A spin that held on to the core would cost its whole length at every hop, which is several times over.
+// A spin that held on to the core would cost its whole length at every hop, which is several times over.
 func TestSpinningDoesNotSlowRanksThatShareACore(t *testing.T) {
 	const world = 8
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * world))

@@ -52,7 +52,7 @@ def test_named_collectives_across_processes(mode):
 
 
 @pytest.mark.parametrize("n", [1, 511, 512, 513, 100_000])
-def test_nan_on_any_rank_wins_a_max(n, mode):  # row 24
+def test_nan_on_any_rank_wins_a_max(n, mode):
     with Threads(4, **mode) as threads:
         for holder in range(4):
             inputs = [np.full(n, np.nan if rank == holder else np.inf) for rank in range(4)]

@@ -23,7 +23,7 @@ def forever(n):
 
 
 @pytest.mark.parametrize("n", [1, 1 << 20])
-def test_every_survivor_names_a_killed_rank(n, mode):  # row 13
+def test_every_survivor_names_a_killed_rank(n, mode):
     with Ranks(forever(n), 8, **mode) as ranks:
         ranks.hear_all()
         ranks.signal(2, signal.SIGKILL)
@@ -31,7 +31,7 @@ def test_every_survivor_names_a_killed_rank(n, mode):  # row 13
 
 
 @pytest.mark.parametrize("limit", ["heartbeat_timeout", "timeout"])
-def test_all_name_a_frozen_rank(limit, mode):  # row 15
+def test_all_name_a_frozen_rank(limit, mode):
     with Ranks(forever(1000), 4, connect_timeout=60, **{limit: 1}, **mode) as ranks:
         ranks.hear_all()
         stopped = ranks.signal(2, signal.SIGSTOP)
@@ -40,7 +40,7 @@ def test_all_name_a_frozen_rank(limit, mode):  # row 15
         assert ranks.hear(2).error.peer == 2
 
 
-def test_a_job_that_is_stopped_whole_and_resumed_carries_on(mode):  # row 15
+def test_a_job_that_is_stopped_whole_and_resumed_carries_on(mode):
     def work(group):
         tell()
         if group.rank == 2:
@@ -57,7 +57,7 @@ def test_a_job_that_is_stopped_whole_and_resumed_carries_on(mode):  # row 15
         assert ranks.values() == [4] * 4
 
 
-def test_a_rank_that_holds_the_gil_is_late_and_never_lost(mode):  # row 14
+def test_a_rank_that_holds_the_gil_is_late_and_never_lost(mode):
     def work(group):
         for _ in range(2):
             if group.rank == 2:
@@ -105,7 +105,7 @@ def test_a_tie_names_nobody(mode):
         ranks.blame(sn.MismatchError, None, "ranks 0, 1 called", "ranks 2, 3 called")
 
 
-def test_all_say_that_a_rank_closed_early_and_say_it_again(mode):  # row 11
+def test_all_say_that_a_rank_closed_early_and_say_it_again(mode):
     def work(group):
         for _ in range(10):
             group.allreduce(np.ones(1))
@@ -123,7 +123,7 @@ def test_all_say_that_a_rank_closed_early_and_say_it_again(mode):  # row 11
 
 
 @pytest.mark.parametrize("world", [2, 4])
-def test_a_last_call_completes_though_ranks_exit_at_once(world, mode):  # row 12
+def test_a_last_call_completes_though_ranks_exit_at_once(world, mode):
     def work(group):
         if group.rank == 1:  # a slow reader: a signal handler keeps it from the call
             signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.02))
@@ -236,7 +236,7 @@ def wait_until_asleep(pid):
 
 
 @pytest.mark.parametrize("during", ["connect", "call"])
-def test_ctrl_c_is_prompt_and_peers_learn_who_was_interrupted(during, mode):  # row 23
+def test_ctrl_c_is_prompt_and_peers_learn_who_was_interrupted(during, mode):
     def work(rank, join):
         group = join() if during == "call" else None
         tell()

@@ -96,7 +96,7 @@ def test_a_closed_group_refuses_calls():
             call()
 
 
-def test_two_calls_at_once_are_refused_and_abort_the_group(mode):  # row 19
+def test_two_calls_at_once_are_refused_and_abort_the_group(mode):
     def work(group):
         if group.rank:
             listen()
@@ -121,7 +121,7 @@ def test_two_calls_at_once_are_refused_and_abort_the_group(mode):  # row 19
         ranks.blame(sn.AbortedError, 0, "at once", but=0)
 
 
-def test_two_groups_run_on_two_threads_while_python_goes_on(mode):  # row 19
+def test_two_groups_run_on_two_threads_while_python_goes_on(mode):
     def work(group):
         listener = sn.TcpCollective.bind("127.0.0.1")
         addresses = [a.decode() for a in group.allgather_bytes(listener.address.encode())]

@@ -16,7 +16,7 @@ from ranks import Ranks, listen, run, tell
 import silvic_net_py as sn
 
 
-def test_a_forked_child_cannot_use_the_group_and_its_exit_harms_nothing(mode):  # row 20
+def test_a_forked_child_cannot_use_the_group_and_its_exit_harms_nothing(mode):
     def work(group):
         if (child := os.fork()) == 0:
             refused = 0
@@ -33,7 +33,7 @@ def test_a_forked_child_cannot_use_the_group_and_its_exit_harms_nothing(mode):  
     assert run(work, 4, **mode) == [(2, 4)] * 4
 
 
-def test_a_living_child_does_not_hide_its_parents_death(mode):  # row 20
+def test_a_living_child_does_not_hide_its_parents_death(mode):
     def work(group):
         if group.rank == 2:
             if (child := os.fork()) == 0:
@@ -52,7 +52,7 @@ def test_a_living_child_does_not_hide_its_parents_death(mode):  # row 20
             os.kill(child, signal.SIGKILL)
 
 
-def test_a_waiting_rank_uses_under_one_percent_of_a_core(mode):  # row 21
+def test_a_waiting_rank_uses_under_one_percent_of_a_core(mode):
     def work(group):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         for _ in range(200):

@@ -71,7 +71,7 @@ def test_the_example_trains_across_the_nodes(on_head):
     assert received(1) - before > 60 * 7 * 30 * 64 * 16
 
 
-def test_a_group_forms_on_the_node_address_and_a_forced_bridge_is_named(on_head):  # row 3
+def test_a_group_forms_on_the_node_address_and_a_forced_bridge_is_named(on_head):
     code = f"""
 import numpy as np, ray, silvic_net_py as sn
 ray.init("{HEAD}")

@@ -24,7 +24,7 @@ def work(group):
     return len(shared_memory())
 
 
-def test_a_tiny_dev_shm_does_not_matter():  # row 22
+def test_a_tiny_dev_shm_does_not_matter():
     def bind(rank):
         assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", "/dev/shm"], check=True)
@@ -33,7 +33,7 @@ def test_a_tiny_dev_shm_does_not_matter():  # row 22
     assert run(work, 4, bind=bind) == [6] * 4
 
 
-def test_two_containers_share_memory_within_each_and_use_tcp_between():  # row 22
+def test_two_containers_share_memory_within_each_and_use_tcp_between():
     assert run(work, 4, bind=lambda rank: hosts.bind(rank // 2)) == [1] * 4
 
 

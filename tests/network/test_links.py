@@ -76,7 +76,7 @@ def test_a_firewall_admits_a_group_within_its_range_and_no_other():
         ranks.blame(sn.RendezvousError, 2, ranks.addresses[2], "port are open")
 
 
-def test_an_advertised_loopback_address_is_named_with_its_remedy():  # row 2
+def test_an_advertised_loopback_address_is_named_with_its_remedy():
     def bind(rank):
         hosts.enter(rank)
         return sn.TcpCollective.bind("127.0.1.1" if rank == 2 else hosts.address(rank))
@@ -85,7 +85,7 @@ def test_an_advertised_loopback_address_is_named_with_its_remedy():  # row 2
         ranks.blame(sn.RendezvousError, 2, "127.0.1.1", "loopback", "interface=")
 
 
-def test_keep_alives_hold_idle_links_open_through_a_forgetful_middlebox():  # row 10
+def test_keep_alives_hold_idle_links_open_through_a_forgetful_middlebox():
     flow = "ip saddr . tcp sport . tcp dport"
     hosts.on(2, "nft add table inet test")
     key = "type ipv4_addr . inet_service . inet_service"

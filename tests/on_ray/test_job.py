@@ -50,7 +50,7 @@ def test_bad_arguments_are_refused_on_the_driver(actors):
         job.get(on_all(actors[:2], has_group))
 
 
-def test_an_actor_that_is_never_placed_is_named_and_the_listeners_freed():  # row 16
+def test_an_actor_that_is_never_placed_is_named_and_the_listeners_freed():
     placed = [Worker.options(num_cpus=1).remote() for _ in range(3)]
     before = ray.get(on_all(placed, listening_ports))
     homeless = Worker.options(num_cpus=1).remote()
@@ -64,7 +64,7 @@ def test_an_actor_that_is_never_placed_is_named_and_the_listeners_freed():  # ro
         ray.kill(actor)
 
 
-def test_an_actor_that_dies_during_set_up_is_named_and_a_retry_works(actors):  # row 9
+def test_an_actor_that_dies_during_set_up_is_named_and_a_retry_works(actors):
     doomed = Worker.remote()
 
     def die_after_binding():
@@ -80,7 +80,7 @@ def test_an_actor_that_dies_during_set_up_is_named_and_a_retry_works(actors):  #
 
 
 @pytest.mark.parametrize("actors", ["sync", "threaded", "async"], indirect=True)
-def test_a_users_error_is_raised_and_releases_the_other_ranks(actors):  # row 17
+def test_a_users_error_is_raised_and_releases_the_other_ranks(actors):
     def step():
         if sn.get_group().rank == 2:
             raise KeyError("no such shard")
@@ -95,7 +95,7 @@ def test_a_users_error_is_raised_and_releases_the_other_ranks(actors):  # row 17
         assert (caught.value.rank, caught.value.peer, caught.value.call) == (0, 2, 1)
 
 
-def test_survivors_of_a_lost_actor_join_a_new_group(actors):  # row 13
+def test_survivors_of_a_lost_actor_join_a_new_group(actors):
     def step():
         if sn.get_group().rank == 2:
             os._exit(1)
@@ -128,7 +128,7 @@ def test_a_mismatch_keeps_its_class_and_fields(actors):
     assert (caught.value.peer, caught.value.call) == (3, 1)
 
 
-def test_an_array_from_the_object_store_is_never_written(actors):  # row 18
+def test_an_array_from_the_object_store_is_never_written(actors):
     stored = ray.put(np.ones(100_000))
     with sn.ray.connect(actors) as job:
         into = on_all(actors, lambda a: sn.get_group().allreduce(a, out=a.copy())[0], stored)
