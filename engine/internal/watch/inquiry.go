@@ -2,6 +2,7 @@ package watch
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -10,10 +11,11 @@ import (
 
 // How long an inquiry waits for the evidence that would settle it.
 const (
-	causeWithin     = time.Second     // a notice that explains a broken link
-	lateRanksWithin = 3 * time.Second // the calls of ranks that have yet to start theirs, after a mismatch
-	minAnswerWithin = 250 * time.Millisecond
-	maxAnswerWithin = time.Second
+	causeWithin       = time.Second           // a notice that explains a broken link
+	betterCauseWithin = 25 * time.Millisecond // the same, when a fault is already known for a later turn
+	lateRanksWithin   = 3 * time.Second       // the calls of ranks that have yet to start theirs, after a mismatch
+	minAnswerWithin   = 250 * time.Millisecond
+	maxAnswerWithin   = time.Second
 )
 
 // inquiry looks into something that the executor reported.
@@ -62,13 +64,16 @@ func (w *Watch) pursue() bool {
 func (w *Watch) Broken(peer int, cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	turn := w.status().Turn
+	turn, began := w.status().Turn, w.Now()
 	w.open(causeWithin, func(final bool) bool {
 		notice := wire.Notice{Cause: wire.PeerLost, Culprit: peer, Text: fmt.Sprintf(
 			"the connection between rank %d and %s broke (%v); check that process, and the network between them",
 			w.Rank, w.Roster.Name(peer), cause)}
 		if known := slices.IndexFunc(w.notices, func(n wire.Notice) bool { return n.Culprit == peer }); known >= 0 {
 			notice = w.notices[known]
+		} else if first, found := w.verdict(math.MaxUint64); found && w.Now()-began >= betterCauseWithin {
+			// Ranks that got further may have left already, and cut this one off from the news.
+			notice = first
 		} else if !final {
 			return false
 		}
