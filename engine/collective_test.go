@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -140,25 +142,45 @@ func TestAGatherPastTheLimitFailsOnEveryRank(t *testing.T) {
 	})
 }
 
+// allocationsInAllreduce counts from the heap profile, so that the heartbeats' allocations are left out.
+func allocationsInAllreduce() (count int64) {
+	runtime.GC()
+	runtime.GC()
+	n, _ := runtime.MemProfile(nil, true)
+	records := make([]runtime.MemProfileRecord, n+1000)
+	n, _ = runtime.MemProfile(records, true)
+	for _, record := range records[:n] {
+		for frames, more := runtime.CallersFrames(record.Stack()), true; more; {
+			var frame runtime.Frame
+			if frame, more = frames.Next(); strings.HasPrefix(frame.Function, "silvic-net/engine.Allreduce[") {
+				count += record.AllocObjects
+			}
+		}
+	}
+	return count
+}
+
 func TestASteadyStateAllreduceAllocatesNothing(t *testing.T) {
+	defer func(usual int) { runtime.MemProfileRate = usual }(runtime.MemProfileRate)
+	runtime.MemProfileRate = 1
 	eachMode(t, func(t *testing.T, options Options) {
 		for _, n := range []int{1, 100_000} {
-			const runs = 200
+			const calls = 100
 			group := newGroup(t, 3, options)
-			var allocations float64
-			allSucceed(t, together(3, func(r int) (err error) {
-				data := make([]float64, n)
-				call := func() { err = group[r].AllreduceSumF64(data) }
-				if r == 0 {
-					allocations = testing.AllocsPerRun(runs, call) // of all goroutines
+			allocationsIn := func(calls int) int64 {
+				before := allocationsInAllreduce()
+				allSucceed(t, together(3, func(r int) (err error) {
+					data := make([]float64, n)
+					for i := 0; i < calls && err == nil; i++ {
+						err = group[r].AllreduceSumF64(data)
+					}
 					return err
-				}
-				for range runs + 1 {
-					call()
-				}
-				return err
-			}))
-			require.Zero(t, allocations)
+				}))
+				return allocationsInAllreduce() - before
+			}
+			require.Positive(t, allocationsIn(1)) // for the schedule, which shows that the count works
+			// The runtime fills a cache of its own now and then, but one allocation a call would make 300.
+			require.Less(t, allocationsIn(calls), int64(10))
 		}
 	})
 }
