@@ -167,20 +167,23 @@ func TestASteadyStateAllreduceAllocatesNothing(t *testing.T) {
 		for _, n := range []int{1, 100_000} {
 			const calls = 100
 			group := newGroup(t, 3, options)
-			allocationsIn := func(calls int) int64 {
+			allocationsIn := func(calls int, op Op) int64 {
 				before := allocationsInAllreduce()
-				allSucceed(t, together(3, func(r int) (err error) {
+				for _, err := range together(3, func(r int) (err error) {
 					data := make([]float64, n)
 					for i := 0; i < calls && err == nil; i++ {
-						err = group[r].AllreduceSumF64(data)
+						err = Allreduce(group[r], data, op)
 					}
 					return err
-				}))
+				}) {
+					require.Equal(t, op == Sum, err == nil, err)
+				}
 				return allocationsInAllreduce() - before
 			}
-			require.Positive(t, allocationsIn(1)) // for the schedule, which shows that the count works
+			require.Positive(t, allocationsIn(1, 0)) // for the errors, which shows that the count works
+			allocationsIn(1, Sum)
 			// The runtime fills a cache of its own now and then, but one allocation a call would make 300.
-			require.Less(t, allocationsIn(calls), int64(10))
+			require.Less(t, allocationsIn(calls, Sum), int64(10))
 		}
 	})
 }
