@@ -17,6 +17,10 @@ const (
 	switchTakes = 5 * time.Microsecond
 	// crowdedTurns is how many retries a rank that shares its core gets, since one yield can outlast spinFor.
 	crowdedTurns = 16
+	// hogTakes is the least that a yield takes if the core went to a thread that computes on. Each such yield gives
+	// away a whole time slice, where a sleeper would be woken first; so spinning then stops for a while.
+	hogTakes = 2 * time.Millisecond
+	maxQuiet = time.Second
 	// patience is how many spins in a row may fail before the next ones are skipped.
 	patience = 8
 	// maxSkips is the most waits that go straight to sleep before spinning is tried again.
@@ -31,14 +35,15 @@ type spinner struct {
 	nextYield time.Duration
 	turns     int
 
-	switches int // yields in a row at which another thread took the core
-	failures int // spins in a row that ended in sleep
-	skips    int
+	switches   int // yields in a row at which another thread took the core
+	failures   int // spins in a row that ended in sleep
+	skips      int
+	quietUntil time.Duration
 }
 
 func (s *spinner) start(now time.Duration) {
 	s.until, s.nextYield, s.turns = now+spinFor, now+yieldEvery, 0
-	if s.skips > 0 || spinFor == 0 {
+	if s.skips > 0 || spinFor == 0 || now < s.quietUntil {
 		s.skips, s.until = max(s.skips-1, 0), 0
 	}
 }
@@ -50,11 +55,10 @@ func (s *spinner) spin(now time.Duration) bool {
 		return false
 	case s.crowded:
 		// Yield rather than spin hot: the peer that we await may need this core.
-		link.Yield()
+		s.yield(now)
 		s.turns++
 	case now >= s.nextYield:
-		link.Yield()
-		after := watch.Monotonic()
+		after := s.yield(now)
 		s.nextYield = after + yieldEvery
 		if s.switches++; after-now < switchTakes {
 			s.switches = 0
@@ -65,6 +69,16 @@ func (s *spinner) spin(now time.Duration) bool {
 		}
 	}
 	return true
+}
+
+// yield offers the core, and returns the time at which it came back.
+func (s *spinner) yield(now time.Duration) time.Duration {
+	link.Yield()
+	after := watch.Monotonic()
+	if took := after - now; took >= hogTakes {
+		s.until, s.quietUntil = 0, after+min(10*took, maxQuiet)
+	}
+	return after
 }
 
 func (s *spinner) finish(succeeded bool) {
