@@ -37,16 +37,24 @@ func (m *Meeting) serve(listener net.Listener) {
 	})
 }
 
-// displace closes the oldest pending connection if there are at least so many.
+// displace closes the oldest connection that has yet to prove itself, if at least so many are pending.
 func (m *Meeting) displace(atLeast int) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.pending) < atLeast {
+	oldest := slices.IndexFunc(m.pending, func(conn net.Conn) bool { return !m.proven[conn] })
+	if len(m.pending) < atLeast || oldest < 0 {
 		return false
 	}
-	_ = m.pending[0].Close()
-	m.pending = slices.Delete(m.pending, 0, 1)
+	_ = m.pending[oldest].Close()
+	m.pending = slices.Delete(m.pending, oldest, oldest+1)
 	return true
+}
+
+// protect keeps a peer that holds the token from being displaced, which it would take for this rank's death.
+func (m *Meeting) protect(conn net.Conn) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.proven[conn] = true
 }
 
 func (m *Meeting) admit(conn net.Conn) {

@@ -82,6 +82,7 @@ func (m *Meeting) challenge(conn net.Conn) (wire.Hello, error) {
 		_, _ = conn.Write(make([]byte, 1+wire.ProofSize))
 		return theirs, errWrongToken
 	}
+	m.protect(conn)
 	if _, err := conn.Write(append([]byte{accepted}, wire.Proof(m.Token, wire.Acceptor, received, sent)...)); err != nil {
 		return theirs, err
 	}

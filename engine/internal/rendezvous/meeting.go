@@ -60,6 +60,7 @@ type Meeting struct {
 	mu       sync.Mutex
 	closed   bool
 	pending  []net.Conn // in mid-handshake, oldest first
+	proven   map[net.Conn]bool
 	arrivals map[arrival]chan Connection
 	refusals []refusal
 }
@@ -71,7 +72,7 @@ type arrival struct {
 
 // Open starts accepting on the listener, which it takes over.
 func Open(listener net.Listener, config Config) *Meeting {
-	m := &Meeting{Config: config, arrivals: map[arrival]chan Connection{}}
+	m := &Meeting{Config: config, proven: map[net.Conn]bool{}, arrivals: map[arrival]chan Connection{}}
 	if !m.Settings.TCPOnly && m.Settings.World > 1 {
 		m.listenLocally()
 	}
