@@ -35,7 +35,8 @@ SEED ?= 0
 chaos: $(CORE) .venv/has-tests
 	$(BIN)/python tests/chaos.py --trials $(TRIALS) --seed $(SEED)
 
-FUZZTIME ?= 5s
+# A count and not a duration: before Go 1.27, the end of a timed run can be reported as a failure (go.dev/issue/75804).
+FUZZTIME ?= 150000x
 fuzz: | tools
 	for target in Hello Frame Control; do go test ./engine/internal/wire -run '^$$' -fuzz Fuzz$$target -fuzztime $(FUZZTIME) || exit; done
 	go test ./engine -run '^$$' -fuzz FuzzIncomingFrames -fuzztime $(FUZZTIME)
