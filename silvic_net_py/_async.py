@@ -64,7 +64,7 @@ class Pending:
             self._settle_oldest(explain)
 
     def _settle_oldest(self, explain: Callable[[int], Exception]) -> None:
-        while (status := _native.core().bridge_Collect(self._handle)) > _native.DONE:
+        while (status := _native.core.bridge_Collect(self._handle)) > _native.DONE:
             if status == _native.NEWS:
                 _native.forward_logs()
         future, staged = self._calls.popleft()

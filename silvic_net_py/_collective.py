@@ -39,7 +39,7 @@ class TcpCollective:
             raise TypeError("get a group from get_group, spawn or TcpCollective.connect")
         self._handle = formed.handle
         self._number = formed.handle.number
-        self._call = _native.core().call
+        self._call = _native.core.call
         self._rank = formed.rank
         self._world_size = len(formed.addresses)
         self._timeout = formed.options.timeout
@@ -103,7 +103,7 @@ class TcpCollective:
     @timeout.setter
     def timeout(self, value: _options.Duration) -> None:
         timeout = _options.seconds("timeout", value)
-        _native.core().bridge_SetTimeout(self._number, _options.nanoseconds(timeout), False)
+        _native.core.bridge_SetTimeout(self._number, _options.nanoseconds(timeout), False)
         self._timeout = timeout
 
     @overload
@@ -126,7 +126,7 @@ class TcpCollective:
             self._pending.join()
             self._checked(_refuse_buffer)  # which raises what ended the group
         staged = self._checked(_staging.allreduce, a, op, out)
-        _native.core()  # which refuses a forked child before it meets a lock
+        _native.load()  # which refuses a forked child before it meets a lock
         return self._pending.add(
             staged, lambda: self._start(_ALLREDUCE | _ASYNC, staged), self._explain
         )
@@ -245,7 +245,7 @@ class TcpCollective:
         try:
             return check(*args, **kwargs)
         except Exception:
-            if status := _native.core().bridge_Skip(self._number):
+            if status := _native.core.bridge_Skip(self._number):
                 self._raise(status)
             raise
 
@@ -314,7 +314,7 @@ def _refuse_buffer() -> None:
 def _accelerate() -> None:
     """Puts the shim's shortcuts in place of two methods, once the engine has been loaded."""
     cls: Any = TcpCollective
-    cls.allreduce, cls.barrier = _native.core().accelerate(
+    cls.allreduce, cls.barrier = _native.core.accelerate(
         cls,
         _ALLREDUCE_IN_PYTHON,
         attend,

@@ -1,12 +1,14 @@
 """The way into the Go engine: loading it, owning its handles, and keeping out after a fork."""
 
 import contextlib
+import importlib
 import json
 import logging
 import os
 import sys
 import weakref
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from . import _errors
 
@@ -25,25 +27,38 @@ _ERRORS = (
 
 log = logging.getLogger("silvic_net_py")
 
-_core: Any = None
+_module: ModuleType | None = None
 _forked = False
 _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 
 
-def core() -> Any:
-    """The extension module, as _core.pyi describes it. A driver never needs to load it."""
-    global _core
+def load() -> ModuleType:
+    """The extension module, which a driver never needs to load. Refuses a forked child."""
+    global _module
     if _forked:
         raise _errors.UsageError(
             "silvic-net cannot be used in a process that was forked from one that had used it: "
             'start the process with multiprocessing\'s "spawn" method instead'
         )
-    if _core is None:
+    if _module is None:
         _check_descriptors()
-        from . import _core as loaded
+        _module = importlib.import_module("._core", __package__)
+    return _module
 
-        _core = loaded
-    return _core
+
+class _Lazy:
+    """Stands for the extension module, and goes through `load` at each use."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(load(), name)
+
+
+if TYPE_CHECKING:
+    from . import _core
+
+    core = _core
+else:
+    core = _Lazy()
 
 
 def _check_descriptors() -> None:
@@ -60,7 +75,7 @@ def _check_descriptors() -> None:
 
 def take_error(ticket: int) -> _errors.SilvicError:
     """The exception that a negative result stands for."""
-    failure = json.loads(core().bridge_TakeError(ticket))
+    failure = json.loads(core.bridge_TakeError(ticket))
     forward_logs()
     if not failure["Cause"]:
         return _errors.UsageError(failure["Message"])
@@ -81,14 +96,14 @@ def check(result: int) -> int:
 
 def forward_logs() -> None:
     """Passes the engine's log records to `logging`."""
-    for record in json.loads(core().bridge_TakeLogs()):
+    for record in json.loads(core.bridge_TakeLogs()):
         log.log(getattr(logging, record["Level"]), "%s", record["Message"])
 
 
 def abort(handle: int, reason: str) -> None:
     """Aborts a group, with a reason that is fit to be a C string."""
     text = reason.replace("\0", " ").encode(errors="replace").decode()
-    core().bridge_Abort(handle, text, False)
+    core.bridge_Abort(handle, text, False)
 
 
 def attend(handle: int, status: int) -> None:
@@ -113,12 +128,12 @@ class Handle:
     def __init__(self, number: int) -> None:
         self.number = check(number)
         self._sockets: list[tuple[int, os.stat_result]] = []
-        self._finalizer = weakref.finalize(self, core().bridge_Close, number, False)
+        self._finalizer = weakref.finalize(self, core.bridge_Close, number, False)
         _handles.add(self)
 
     def note_sockets(self) -> None:
         """Remembers the sockets that a forked child will have to close."""
-        for fd in json.loads(core().bridge_Descriptors(self.number) or "[]"):
+        for fd in json.loads(core.bridge_Descriptors(self.number) or "[]"):
             with contextlib.suppress(OSError):
                 self._sockets.append((fd, os.fstat(fd)))
 
@@ -143,7 +158,7 @@ class Handle:
 def _after_fork_in_child() -> None:
     # Go's threads do not survive a fork, so any call into it could hang.
     global _forked
-    _forked = _core is not None
+    _forked = _module is not None
     for handle in list(_handles):
         handle.disown()
 

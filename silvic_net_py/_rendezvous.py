@@ -24,9 +24,9 @@ class Listener:
             "Interface": interface,
             "Ports": _options.port_list(ports),
         }
-        self._handle = _native.Handle(_native.core().bridge_Bind(json.dumps(request)))
+        self._handle = _native.Handle(_native.core.bridge_Bind(json.dumps(request)))
         self._handle.note_sockets()
-        self.address: str = _native.core().bridge_Address(self._handle.number)
+        self.address: str = _native.core.bridge_Address(self._handle.number)
 
     def close(self) -> None:
         """Frees the port, unless `connect` has taken it over. May be called again."""
@@ -70,12 +70,12 @@ class Forming:
         }
         self._listener = listener  # kept from the collector until the engine has taken it over
         self.handle = _native.Handle(
-            _native.core().bridge_Connect(listener._handle.number, json.dumps(request))
+            _native.core.bridge_Connect(listener._handle.number, json.dumps(request))
         )
 
     def poll(self) -> bool:
         """Waits up to 50 ms, and tells whether the group has formed. Raises if it never will."""
-        status = _native.check(_native.core().bridge_AwaitConnect(self.handle.number))
+        status = _native.check(_native.core.bridge_AwaitConnect(self.handle.number))
         _native.forward_logs()
         if status == _native.DONE:
             self.handle.note_sockets()

@@ -29,7 +29,7 @@ class Stats:
 
 def fetch(handle: int) -> Stats | None:
     """A group's figures, unless it is closed."""
-    if not (text := _native.core().bridge_Stats(handle)):
+    if not (text := _native.core.bridge_Stats(handle)):
         return None
     stats = json.loads(text)
     return Stats(

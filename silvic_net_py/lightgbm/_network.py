@@ -25,7 +25,7 @@ def _thrower() -> int:
 @contextlib.contextmanager
 def over(group: TcpCollective) -> Iterator[None]:
     """Has LightGBM use the group, on this thread. A collective that fails raises its own error."""
-    core = _native.core()
+    core = _native.core
     callbacks = core.lightgbm_begin(group._number, group.rank, _thrower(), _native.attend)
     try:
         pointers = map(ctypes.c_void_p, callbacks)
