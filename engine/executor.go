@@ -18,8 +18,11 @@ import (
 )
 
 const (
-	// pauseEvery is the longest that the executor keeps its caller from checking for signals.
+	// pauseEvery is how long the executor keeps its caller from checking for signals.
 	pauseEvery = 50 * time.Millisecond
+	// idlePauseEvery takes its place once a wait has slept through a pause. Each return to Go sets the runtime's
+	// monitor thread polling, for up to half a millisecond of CPU; and a signal usually ends a sleep by itself.
+	idlePauseEvery = 150 * time.Millisecond
 	// clockEvery is how many bytes it handles between looks at the clock.
 	clockEvery = 1 << 20
 )
@@ -204,7 +207,11 @@ func (x *executor) run() runState {
 	}
 	entered := watch.Monotonic()
 	x.lastLook = entered
-	state := x.loop(entered + pauseEvery)
+	pauseAt := entered + pauseEvery
+	if x.asleep {
+		pauseAt = entered + idlePauseEvery
+	}
+	state := x.loop(pauseAt)
 	now := watch.Monotonic()
 	x.stats.InCalls += now - entered
 	if state == completed {

@@ -60,7 +60,7 @@ func (c *TCPCollective) Close() error {
 }
 
 // Start begins a call, for language bindings that must check for signals while it runs. It returns after at most
-// about 50 ms, or when a signal arrives; call [TCPCollective.Resume] until the call is done or fails. The call's
+// about 150 ms, or when a signal arrives; call [TCPCollective.Resume] until the call is done or fails. The call's
 // buffers are in use until then, or until Abort or Close has returned.
 func (c *TCPCollective) Start(call *Call) (Progress, error) {
 	if err := c.err.Load(); err != nil {

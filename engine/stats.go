@@ -17,7 +17,7 @@ type Stats struct {
 	Transports map[int]string
 }
 
-// Stats returns the figures so far. During a call on another goroutine, it may wait about 50 ms.
+// Stats returns the figures so far. During a call on another goroutine, it may wait about 150 ms.
 func (c *TCPCollective) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
