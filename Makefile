@@ -42,7 +42,7 @@ fuzz: | tools
 	go test ./engine -run '^$$' -fuzz FuzzIncomingFrames -fuzztime $(FUZZTIME)
 
 lint: $(GOLANGCI) .venv/has-lint
-	test -z "$$(gofmt -l engine pybind/bridge | tee /dev/stderr)"
+	files=$$(gofmt -l engine pybind/bridge) && test -z "$$files" || { echo "run gofmt on: $$files" >&2; exit 1; }
 	$(GOLANGCI) run
 	for system in linux darwin; do for cpu in amd64 arm64; do GOOS=$$system GOARCH=$$cpu go vet ./... || exit; done; done
 	$(BIN)/ruff format --check
