@@ -24,7 +24,7 @@ test-torch: $(CORE) .tools/torch/ready
 
 # Emulation cannot run the race detector, and would make a timed comparison meaningless.
 test-arm64: | tools
-	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m -skip TestSpinning ./engine/...
+	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m -skip TestSpinningDoesNotSlow ./engine/...
 
 # The hosts live inside an outer namespace that has no way out, and vanish with it.
 test-network: $(CORE) .venv/has-tests

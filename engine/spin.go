@@ -10,6 +10,12 @@ import (
 // spinFor is how long a wait retries before it sleeps, since to wake a thread costs as much as a hop.
 var spinFor = 50 * time.Microsecond
 
+// offerCore lets another thread run, and returns the time at which the core came back.
+var offerCore = func() time.Duration {
+	link.Yield()
+	return watch.Monotonic()
+}
+
 const (
 	// yieldEvery is how often a rank that should have its core to itself offers it all the same.
 	yieldEvery = 4 * time.Microsecond
@@ -71,10 +77,9 @@ func (s *spinner) spin(now time.Duration) bool {
 	return true
 }
 
-// yield offers the core, and returns the time at which it came back.
+// yield is offerCore, but stops the spinning if a busy thread took the offer.
 func (s *spinner) yield(now time.Duration) time.Duration {
-	link.Yield()
-	after := watch.Monotonic()
+	after := offerCore()
 	if took := after - now; took >= hogTakes {
 		s.until, s.quietUntil = 0, after+min(10*took, maxQuiet)
 	}

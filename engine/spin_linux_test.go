@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"errors"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -9,12 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A spin that held on to the core would cost its whole length at every hop, which is several times over.
-func TestSpinningDoesNotSlowRanksThatShareACore(t *testing.T) {
-	const world = 8
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * world))
-	usual := spinFor
-	defer func() { spinFor = usual }()
+// coreTime runs small calls with every rank on one core, and returns how long the ranks had that core. On an idle
+// machine that is the time that passed. On a busy one, it leaves out what other processes took.
+func coreTime(t *testing.T, group []*TCPCollective) time.Duration {
 	var allowed, one unix.CPUSet
 	require.NoError(t, unix.SchedGetaffinity(0, &allowed))
 	for cpu := 0; one.Count() == 0; cpu++ {
@@ -22,23 +21,38 @@ func TestSpinningDoesNotSlowRanksThatShareACore(t *testing.T) {
 			one.Set(cpu)
 		}
 	}
-	eachMode(t, func(t *testing.T, options Options) {
-		group := newGroup(t, world, options)
-		best := map[time.Duration]time.Duration{0: time.Hour, usual: time.Hour}
-		for round := range 14 {
-			spinFor = usual * time.Duration(round%2)
-			start := time.Now()
-			allSucceed(t, together(world, func(r int) error {
-				runtime.LockOSThread() // for good, so that the pinned thread ends with the goroutine
-				err := unix.SchedSetaffinity(0, &one)
-				for i := 0; i < 100 && err == nil; i++ {
-					err = sumOf(group[r], 1)
-				}
-				return err
-			}))
-			best[spinFor] = min(best[spinFor], time.Since(start))
+	var total atomic.Int64
+	allSucceed(t, together(len(group), func(r int) error {
+		runtime.LockOSThread() // for good, so that the pinned thread ends with the goroutine
+		var before, after unix.Timespec
+		err := errors.Join(unix.SchedSetaffinity(0, &one), unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &before))
+		for i := 0; i < 50 && err == nil; i++ {
+			err = sumOf(group[r], 1)
 		}
-		t.Logf("100 calls take %s with spinning and %s without", best[usual], best[0])
-		require.Less(t, best[usual], best[0]*3/2)
+		err = errors.Join(err, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &after))
+		total.Add(after.Nano() - before.Nano())
+		return err
+	}))
+	return time.Duration(total.Load())
+}
+
+// A spin that held on to the core would cost its whole length at each hop, while one that yields costs the same at any
+// length. So the test lengthens the spin until the difference dwarfs the noise.
+func TestSpinningDoesNotSlowRanksThatShareACore(t *testing.T) {
+	const world = 8
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * world))
+	usual := spinFor
+	defer func() { spinFor = usual }()
+	eachMode(t, func(t *testing.T, options Options) {
+		with, without := time.Hour, time.Hour
+		for range 7 {
+			group := newGroup(t, world, options) // a new one has not yet learnt to skip its spins
+			spinFor = 0
+			without = min(without, coreTime(t, group))
+			spinFor = 20 * usual
+			with = min(with, coreTime(t, group))
+		}
+		t.Logf("the calls take %s with spinning and %s without", with, without)
+		require.Less(t, with, 2*without)
 	})
 }
