@@ -112,7 +112,7 @@ def exported(array: Array) -> Array:
 
 def raw_bytes(data: object) -> Array:
     """A buffer's bytes, in the order of its logical elements."""
-    if isinstance(data, int | float):
+    if isinstance(data, int | float | str):
         raise TypeError(f"data must be bytes or another buffer, not {type(data).__name__}")
     array = as_array(data, "data")
     if array.dtype.hasobject:

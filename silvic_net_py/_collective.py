@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar, overload
 
@@ -283,7 +284,7 @@ class TcpCollective:
     def _pickle(self, obj: object) -> bytes:
         """A failure aborts the group, since the other ranks may be waiting already."""
         try:
-            return pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)
+            return _dumps(obj)
         except Exception as error:
             self.abort(f"it could not pickle its object: {summarize(error)}")
             raise
@@ -304,6 +305,16 @@ class TcpCollective:
         if self._state == "open":
             self._state = "failed"
             log.info("%s: %s", repr(self), why)
+
+
+def _dumps(obj: object) -> bytes:
+    try:
+        return pickle.dumps(obj, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError):
+        # The classes of a driver's script cannot be imported in an actor. Ray sends them by value.
+        if (ray := sys.modules.get("ray")) and ray.is_initialized():
+            return bytes(ray.cloudpickle.dumps(obj))
+        raise
 
 
 def _refuse_buffer() -> None:

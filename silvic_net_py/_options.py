@@ -1,9 +1,11 @@
 """Checks on the arguments of set-up. They need no engine, so a driver can run them first."""
 
 import dataclasses
+import inspect
 import numbers
 import operator
 import secrets
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -35,6 +37,23 @@ def text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")
     return value
+
+
+def listed(name: str, value: object) -> list[Any]:
+    """Checks for a series of things."""
+    if not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a list, not {type(value).__name__}")
+    return list(value)
+
+
+def task(fn: object, args: object) -> None:
+    """Checks what a launcher is to run. A str, a dict or an array would be unpacked unnoticed."""
+    if not callable(fn):
+        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError("fn must not be async: pass a function that calls asyncio.run")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple, not {type(args).__name__}: write args=(value,)")
 
 
 def seconds(name: str, value: object) -> float:

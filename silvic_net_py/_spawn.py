@@ -8,24 +8,28 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 from . import _options, _registry
 from ._collective import TcpCollective
-from ._errors import RendezvousError, summarize
+from ._errors import PeerLostError, RendezvousError, summarize
 from ._root_cause import Failures
 
 _T = TypeVar("_T")
 
 # How long processes get to exit by themselves, after success and after failure.
 _EXIT_WITHIN, _EXIT_AFTER_FAILURE = 10.0, 0.3
+_NOT_STARTED = (
+    "It ended as it started, and its own error is above. Each rank imports your script, so that "
+    'must be a file, and call spawn under `if __name__ == "__main__":`.'
+)
 
 
 def spawn(
-    fn: Callable[..., _T], num_workers: int, *, args: Iterable[Any] = (), **options: Any
+    fn: Callable[..., _T], num_workers: int, *, args: Sequence[Any] = (), **options: Any
 ) -> list[_T]:
     """Runs `fn(group, *args)` in fresh local processes, and returns the results by rank.
 
@@ -35,8 +39,7 @@ def spawn(
     """
     num_workers = _options.integer("num_workers", num_workers, 1, _options.MAX_WORLD)
     connect_timeout = _options.Options.parse(options).connect_timeout
-    if not callable(fn):
-        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    _options.task(fn, args)
     try:
         work = pickle.dumps((fn, tuple(args)))
     except Exception as error:
@@ -56,7 +59,11 @@ def spawn(
                 process = context.Process(target=_work, args=(rank, theirs), name=f"rank-{rank}")
                 process.start()
             processes.append(process)
-        addresses = _collect(pipes, processes, connect_timeout)
+        try:
+            addresses = _collect(pipes, processes, connect_timeout)
+        except PeerLostError as error:
+            error.add_note(_NOT_STARTED)
+            raise
         briefing = pickle.dumps((addresses, _options.new_token(), options, work))
         for pipe in pipes:
             with contextlib.suppress(OSError):  # _collect reports the death
@@ -136,9 +143,7 @@ def _work(rank: int, pipe: Connection) -> None:
         fn, args = pickle.loads(work)
         group = TcpCollective.connect(listener, rank, addresses, token, **options)
         _registry.groups["default"] = group
-        result = fn(group, *args)
-        group.close()
-        pipe.send((True, result))
+        pipe.send((True, _registry.call(fn, group, *args)))
     except BaseException as error:
         if group is not None:
             group.abort(f"it raised {summarize(error)}")

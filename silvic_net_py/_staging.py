@@ -135,7 +135,9 @@ def reduce_scatter(
     code, size = _op_code(op, source), source.size
     lengths = chunks = [(size + world_size - 1 - r) // world_size for r in range(world_size)]
     if counts is not None:
-        lengths = [_options.integer("a count", count, 0, size) for count in counts]
+        lengths = [
+            _options.integer("a count", c, 0, size) for c in _options.listed("counts", counts)
+        ]
         if len(lengths) != world_size or sum(lengths) != size:
             raise UsageError(
                 f"counts must have {world_size} entries that add up to {size}, "

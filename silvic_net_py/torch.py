@@ -11,6 +11,7 @@ from typing import Any as _Any
 from ._collective import TcpCollective as _TcpCollective
 from ._extras import require as _require
 from ._options import new_token as _new_token
+from ._registry import of_torch as _of_torch
 from ._rendezvous import Listener as _Listener
 
 _require("torch.distributed", "torch")
@@ -63,6 +64,12 @@ class _Work(_dist.Work):  # type: ignore[misc]
 
     def is_completed(self) -> bool:
         return self._future.done()
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> BaseException | None:
+        return self._future.exception() if self._future.done() else None
 
     def result(self) -> list[_Any]:
         self.wait()
@@ -186,6 +193,7 @@ def _create(store: _Any, rank: int, world_size: int, timeout: _datetime.timedelt
         entries = [store.get(f"{prefix}/{r}").decode().split() for r in range(world_size)]
         addresses, token = [address for address, _ in entries], entries[0][1]
         group = _TcpCollective.connect(listener, rank, addresses, token, timeout=timeout)
+    _of_torch.add(group)
     store.delete_key(f"{prefix}/{rank}")
     group.barrier()
     return _ProcessGroup(group)

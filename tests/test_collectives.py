@@ -2,6 +2,7 @@ import asyncio
 import concurrent.futures
 import ctypes
 import dataclasses
+import importlib.metadata
 import json
 import logging
 import subprocess
@@ -194,3 +195,7 @@ def test_the_bench_command_prints_tables_or_json():
     report = json.loads(subprocess.check_output([*command, *flags]))
     assert report["ranks"][1]["transports"] == {"0": "tcp"}
     assert [row["bytes"] for row in report["results"]] == [8, 65536]
+    refused = subprocess.run([*command, "--ranks=0"], capture_output=True, text=True)
+    assert "--ranks must be between 1 and" in refused.stderr
+    version = subprocess.check_output([command[0], "--version"], text=True)
+    assert version.strip() == importlib.metadata.version("silvic-net-py")

@@ -1,6 +1,9 @@
+import asyncio
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -54,7 +57,18 @@ def test_the_root_cause_is_raised_and_no_process_is_left(how, kind, text):
 def test_bad_arguments_are_refused_before_any_process_starts():
     with pytest.raises(TypeError, match="top level"):
         sn.spawn(lambda group: None, 2)
+    for args in (5, "text", {"rate": 1}, np.ones(1)):
+        with pytest.raises(TypeError, match="args must be a tuple"):
+            sn.spawn(scale, 2, args=args)
+    with pytest.raises(TypeError, match="must not be async"):
+        sn.spawn(asyncio.sleep, 2)
     with pytest.raises(sn.UsageError, match="num_workers"):
         sn.spawn(scale, 0)
     with pytest.raises(sn.UsageError, match="no group named 'default'"):
         sn.get_group()
+
+
+def test_a_script_without_a_main_guard_is_told_so(tmp_path):
+    (script := tmp_path / "script.py").write_text("import silvic_net_py as sn; sn.spawn(print, 2)")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert 'under `if __name__ == "__main__":`' in done.stderr.splitlines()[-1]

@@ -1,6 +1,7 @@
 """The `silvic-net` command."""
 
 import argparse
+import importlib.metadata
 import json
 import socket
 import sys
@@ -8,6 +9,7 @@ from typing import Any
 
 import silvic_net_py as sn
 
+from .._options import MAX_WORLD
 from . import measure
 from .measure import Case
 
@@ -25,6 +27,8 @@ def _size(text: str) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="silvic-net")
+    version = importlib.metadata.version("silvic-net-py")
+    parser.add_argument("--version", action="version", version=version)
     summary = "Checks and times the collectives, on local processes or on a Ray cluster."
     bench = parser.add_subparsers(required=True, dest="command").add_parser(
         "bench", help=summary, description=summary
@@ -34,11 +38,19 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--collectives", nargs="+", choices=measure.COLLECTIVES, default=measure.COLLECTIVES
     )
-    bench.add_argument("--sizes", nargs="+", type=_size, default=measure.SIZES[:-1])
+    bench.add_argument(
+        "--sizes", nargs="+", type=_size, default=measure.SIZES[:-1], help="such as 8 408KB 16MiB"
+    )
     bench.add_argument("--transport", choices=["auto", "tcp"], default="auto")
     bench.add_argument("--algorithm", choices=["auto", "ring"], default="auto")
     bench.add_argument("--interface", help="the network interface of a Ray cluster's ranks")
-    bench.add_argument("--ports", nargs=2, type=int, metavar=("FIRST", "LAST"), help="likewise")
+    bench.add_argument(
+        "--ports",
+        nargs=2,
+        type=int,
+        metavar=("FIRST", "LAST"),
+        help="the ports that they may listen on",
+    )
     bench.add_argument("--json", action="store_true", help="print JSON, not tables")
     return parser
 
@@ -108,6 +120,10 @@ def main() -> None:
     flags = parser.parse_args()
     if not flags.address and (flags.interface or flags.ports):
         parser.error("--interface and --ports are for a Ray cluster: give its --address")
+    if flags.ranks is not None and not 1 <= flags.ranks <= MAX_WORLD:
+        parser.error(f"--ranks must be between 1 and {MAX_WORLD}")
+    if flags.ports and flags.ports[0] > flags.ports[1]:
+        parser.error("--ports takes the lower port first")
     cases = [
         Case(collective, size)
         for collective in flags.collectives
@@ -121,7 +137,7 @@ def main() -> None:
         else:
             ranks = 2 if flags.ranks is None else flags.ranks
             report = sn.spawn(_program, ranks, args=(cases,), **options)[0]
-    except (sn.SilvicError, AssertionError, ImportError, ConnectionError) as error:
+    except (sn.SilvicError, AssertionError, ImportError, ConnectionError, MemoryError) as error:
         sys.exit(f"silvic-net: {error}")
     if flags.json:
         print(json.dumps(report, indent=2))

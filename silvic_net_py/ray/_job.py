@@ -54,7 +54,7 @@ def plan(
 
 
 def _check_actors(actors: Iterable[Actor]) -> list[Actor]:
-    actors = list(actors)
+    actors = _options.listed("actors", actors)
     _options.integer("the number of actors", len(actors), 1, _options.MAX_WORLD)
     ranks: dict[object, int] = {}
     for rank, actor in enumerate(actors):
@@ -86,14 +86,14 @@ class Job:
         return list(self._actors)
 
     def get(self, refs: Iterable[Ref]) -> list[Any]:
-        """Like `ray.get`, for one ref per rank.
+        """Like `ray.get`, for one ref per rank, in any order.
 
         On the first failure it ends the group, which releases the other ranks, and raises the
         root cause: the user's own exception, else PeerLostError for a dead actor, else the
         CollectiveError.
         """
-        refs = list(refs)
-        waiting = {ref: rank for rank, ref in enumerate(refs)}
+        refs = _options.listed("refs", refs)
+        waiting = {ref: index for index, ref in enumerate(refs)}
         if len(refs) != len(self._actors) or len(waiting) != len(refs):
             raise UsageError(
                 f"job.get takes one ref for each of the {len(self._actors)} ranks, "
@@ -104,15 +104,17 @@ class Job:
         try:
             while waiting and (patience := failures.patience()) != 0:
                 for ref in ray.wait(list(waiting), timeout=patience)[0]:
-                    rank = waiting.pop(ref)
+                    index = waiting.pop(ref)
                     try:
-                        results[rank] = ray.get(ref)
+                        results[index] = ray.get(ref)
                     except Exception as error:
+                        rank = self._rank_behind(ref, index)
                         if not failures:
                             self._end_group(rank, error, waiting)
                         if is_death(error):
                             failures.died(rank, "its actor died", error)
                         else:
+                            error.add_note(f"On rank {rank}.")
                             failures.raised(error)
         except KeyboardInterrupt:
             _cancel(waiting)
@@ -151,6 +153,11 @@ class Job:
     def __repr__(self) -> str:
         state = "closed" if self._closed else "open"
         return f"<Job {self._attempt.name!r}, {len(self._actors)} ranks, {state}>"
+
+    def _rank_behind(self, ref: Ref, index: int) -> int:
+        """The rank that runs a ref's task. For a task of no member's, its index stands in."""
+        ranks = {actor._actor_id: rank for rank, actor in enumerate(self._actors)}
+        return ranks.get(ref.task_id().actor_id(), index)
 
     def _tell(self, actor: Actor, task: Callable[..., object], *args: object) -> Ref:
         return actor.__ray_call__.remote(task, self._attempt, *args)

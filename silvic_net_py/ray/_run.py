@@ -3,16 +3,15 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from .. import _options
+from .. import _options, _registry
 from .._errors import CollectiveError, PeerLostError, RendezvousError, UsageError
 from .._native import log
-from .._registry import get_group
 from . import _job
 
 _T = TypeVar("_T")
@@ -22,24 +21,15 @@ class Worker:
     """The actor of one rank."""
 
     def run(self, fn: Callable[..., _T], *args: Any) -> _T:
-        """Runs the function. A rank that returns early then fails the others at once."""
-        group = get_group()
-        try:
-            result = fn(group, *args)
-        except RuntimeError as error:
-            # torch's C++ side keeps only the text of an error, which would pass for the user's own.
-            if group._error and str(group._error) in str(error):
-                raise group._error from error
-            raise
-        group.close()
-        return result
+        """Runs the function."""
+        return _registry.call(fn, _registry.get_group(), *args)
 
 
 def run(
     fn: Callable[..., _T],
     num_workers: int,
     *,
-    args: Iterable[Any] = (),
+    args: Sequence[Any] = (),
     resources_per_worker: Mapping[str, float] | None = None,
     max_failures: int = 0,
     interface: str | None = None,
@@ -52,8 +42,7 @@ def run(
     consecutive ranks. After a lost worker it starts over, up to `max_failures` times; any other
     failure is raised as by `Job.get`.
     """
-    if not callable(fn):
-        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    _options.task(fn, args)
     num_workers = _options.integer("num_workers", num_workers, 1, _options.MAX_WORLD)
     max_failures = _options.integer("max_failures", max_failures, 0, 2**63)
     bundle = _bundle(resources_per_worker or {})
@@ -79,6 +68,10 @@ def run(
 
 
 def _bundle(resources: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(resources, Mapping):
+        raise TypeError(
+            f'resources_per_worker must be a dict such as {{"CPU": 2}}, not {resources!r}'
+        )
     if any(not 0 <= amount < math.inf for amount in resources.values()):
         raise UsageError(f"resources_per_worker has an impossible amount: {resources}")
     if not (bundle := {k: float(v) for k, v in {"CPU": 1, **resources}.items() if v}):

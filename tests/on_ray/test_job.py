@@ -36,6 +36,8 @@ def test_interface_and_ports_choose_where_to_listen(actors):
     with pytest.raises(sn.RendezvousError, match=r"rank \d .* 21100-21102") as caught:
         sn.ray.connect(actors, ports=range(21100, 21103))
     assert caught.value.peer is not None
+    with pytest.raises(sn.RendezvousError, match="port 21100 is already in use; allow a port for"):
+        sn.ray.connect(actors, ports=21100)
     assert not set().union(*ray.get(on_all(actors, listening_ports))) & {21100, 21101, 21102}
 
 
@@ -44,6 +46,8 @@ def test_bad_arguments_are_refused_on_the_driver(actors):
         sn.ray.connect([actors[0], actors[1], actors[0]])
     with pytest.raises(TypeError, match="rank 1 is a str"):
         sn.ray.connect([actors[0], "actor"])
+    with pytest.raises(TypeError, match="actors must be a list"):
+        sn.ray.connect(actors[0])
     with pytest.raises(sn.UsageError, match="number of actors"):
         sn.ray.connect([])
     with sn.ray.connect(actors) as job, pytest.raises(sn.UsageError, match="one ref for each"):
@@ -117,6 +121,31 @@ def test_survivors_of_a_lost_actor_join_a_new_group(actors):
         assert not ray.get(actors[1].run.remote(has_group))
     with pytest.raises(sn.UsageError, match="closed"):
         job.reconnect(actors)
+
+
+def test_refs_may_come_in_any_order(actors):
+    def step(fail):
+        return fail() if sn.get_group().rank == 0 else count_ranks()
+
+    members = [Worker.remote(), *actors[1:]]
+    with sn.ray.connect(members) as job:
+        assert job.get(on_all(members[::-1], count_ranks)) == FOUR[::-1]
+        with pytest.raises(ZeroDivisionError, match="On rank 0"):
+            job.get(on_all(members[::-1], step, lambda: 1 / 0))
+        job.reconnect(members)
+        with pytest.raises(sn.PeerLostError, match="rank 0 was lost"):
+            job.get(on_all(members[::-1], step, lambda: os._exit(1)))
+
+
+def test_an_object_of_a_class_that_only_the_driver_defines_travels(actors):
+    class Config:
+        pass
+
+    def step():
+        return [type(config) is Config for config in sn.get_group().allgather_object(Config())]
+
+    with sn.ray.connect(actors) as job:
+        assert job.get(on_all(actors, step)) == [[True] * 4] * 4
 
 
 def test_a_mismatch_keeps_its_class_and_fields(actors):

@@ -55,6 +55,13 @@ def test_a_request_that_can_never_fit_is_refused(workers, resources):
         sn.ray.run(print, workers, resources_per_worker=resources)
 
 
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="resources_per_worker must be a dict"):
+        sn.ray.run(print, 2, resources_per_worker=1)
+    with pytest.raises(TypeError, match="args must be a tuple"):
+        sn.ray.run(print, 2, args={"rate": 1})
+
+
 def test_ctrl_c_ends_the_workers(tmp_path):
     def work(group):
         (tmp_path / "running").touch()

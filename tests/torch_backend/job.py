@@ -22,6 +22,14 @@ def train(group, steps=5):
     return torch.cat([p.detach().flatten() for p in model.parameters()])
 
 
+def backward(group, store, before):
+    dist.init_process_group("silvic", f"file://{store}", rank=group.rank, world_size=2)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+    loss = model(torch.ones(4, 8)).sum()
+    before()
+    loss.backward()
+
+
 def collectives():
     rank = dist.get_rank()
     own = torch.tensor([1.0, 2.0]) + rank
@@ -63,8 +71,10 @@ def main(**init):
     dist.init_process_group("silvic", **init)
     collectives()
     assert torch.equal(train(None), train(dist.new_group(backend="gloo")))
+    work = dist.all_reduce(torch.ones(1 + dist.get_rank()), async_op=True)
     with pytest.raises(silvic_net_py.MismatchError):
-        dist.all_reduce(torch.ones(1 + dist.get_rank()), async_op=True).wait()
+        work.wait()
+    assert not work.is_success()
     with pytest.raises(RuntimeError, match="different calls"):
         failing = dist.new_group()
         dist.all_reduce(

@@ -11,6 +11,8 @@ import torch
 from ranks import Threads
 from test_docs import samples
 
+import silvic_net_py as sn
+
 HERE = Path(__file__).parent
 
 
@@ -33,7 +35,15 @@ def test_collectives_and_ddp_match_gloo_under_torchrun(port):
     assert torchrun(HERE / "job.py", port).count("passed") == 2
 
 
-def test_collectives_and_ddp_match_gloo_in_ray_actors(port):
+@pytest.fixture(scope="module")
+def cluster():
+    path = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
+    variables = {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo"}
+    with local_ray.cluster(num_cpus=2, runtime_env={"env_vars": variables}):
+        yield
+
+
+def test_collectives_and_ddp_match_gloo_in_ray_actors(port, cluster):
     @ray.remote
     class Worker:
         def run(self, rank):
@@ -41,10 +51,42 @@ def test_collectives_and_ddp_match_gloo_in_ray_actors(port):
 
             return job.main(init_method=f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
 
-    path = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
-    with local_ray.cluster(num_cpus=2, runtime_env={"env_vars": {"PYTHONPATH": path}}):
-        actors = [Worker.remote() for _ in range(2)]
-        assert ray.get([actor.run.remote(r) for r, actor in enumerate(actors)]) == ["passed"] * 2
+    actors = [Worker.remote() for _ in range(2)]
+    assert ray.get([actor.run.remote(r) for r, actor in enumerate(actors)]) == ["passed"] * 2
+
+
+def test_run_starts_over_when_ddp_loses_a_worker_in_backward(cluster, tmp_path):
+    def work(group):
+        import job
+
+        marker = tmp_path / "died"
+        first = not marker.exists()
+
+        def before():
+            if first and group.rank == 1:
+                marker.touch()
+                os._exit(1)
+
+        job.backward(group, tmp_path / f"store-{first}", before)
+        return first
+
+    assert sn.ray.run(work, 2, max_failures=1) == [False, False]
+
+
+def test_a_users_error_releases_ranks_that_wait_in_backward(cluster, tmp_path):
+    @ray.remote
+    class Worker:
+        def run(self):
+            import job
+
+            job.backward(group := sn.get_group(), tmp_path / "store", lambda: 1 / (1 - group.rank))
+
+    with sn.ray.connect([Worker.remote() for _ in range(2)]) as job:
+        refs = [actor.run.remote() for actor in job.actors]
+        with pytest.raises(ZeroDivisionError):
+            job.get(refs)
+        with pytest.raises(RuntimeError, match=r"rank 1 .* it raised ZeroDivisionError"):
+            ray.get(refs[0], timeout=30)
 
 
 @pytest.mark.parametrize("code", samples(torch=True))

@@ -83,6 +83,9 @@ func Listen(host string, ports []int) (*net.TCPListener, error) {
 	case errors.Is(err, syscall.EADDRINUSE) && len(ports) > 1:
 		return nil, fmt.Errorf("cannot listen on %s: ports %d-%d are all in use; allow a port for each rank of the host",
 			host, slices.Min(ports), slices.Max(ports))
+	case errors.Is(err, syscall.EADDRINUSE) && ports[0] != 0:
+		return nil, fmt.Errorf("cannot listen on %s: port %d is already in use; allow a port for each rank of the host",
+			host, ports[0])
 	}
 	return nil, fmt.Errorf("cannot listen on %s: %w", host, Explain(err))
 }
