@@ -1,5 +1,6 @@
 """Sees whatever a caller passes as a NumPy array of a known type, or says why it cannot."""
 
+import contextlib
 import functools
 import sys
 import zlib
@@ -42,12 +43,19 @@ def _tensor_as_array(tensor: Any, name: str) -> Array:
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
         raise TypeError(f"{name} is a sparse, quantized or lazy tensor: make it a plain dense one")
     try:
-        array: Array = tensor.numpy()
+        return _view(tensor)
     except TypeError:
         size = tensor.element_size()
-        array = tensor.view(getattr(torch, f"int{8 * size}")).numpy()
-        array = array.view([(str(tensor.dtype), f"i{size}")])
-    return array
+        bits = _view(tensor.view(getattr(torch, f"int{8 * size}")))
+        return bits.view([(str(tensor.dtype), f"i{size}")])
+
+
+def _view(tensor: Any) -> Array:
+    # .numpy() leaves a tensor unable to grow, for good. Older NumPy's DLPack views are read-only.
+    with contextlib.suppress(BufferError, RuntimeError):
+        if (array := np.from_dlpack(tensor)).flags.writeable:
+            return array
+    return np.asarray(tensor.numpy())
 
 
 def as_array(value: object, name: str) -> Array:

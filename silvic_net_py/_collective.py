@@ -116,7 +116,7 @@ class TcpCollective:
         target = a if out is None else out
         if type(op) is str and op in OPS and self._try(_ALLREDUCE, OPS[op], 0, a, target):
             return target
-        return self._run(_ALLREDUCE, self._checked(_staging.allreduce, a, op, out))
+        return self._run(_ALLREDUCE, self._stage(_staging.allreduce, a, op, out))
 
     def allreduce_async(self, a: object, op: str = "sum", *, out: object = None) -> Future[Any]:
         """Starts an allreduce, and returns a future of its result.
@@ -126,7 +126,7 @@ class TcpCollective:
         if self._state != "open":
             self._pending.join()
             self._checked(_refuse_buffer)  # which raises what ended the group
-        staged = self._checked(_staging.allreduce, a, op, out)
+        staged = self._stage(_staging.allreduce, a, op, out)
         _native.load()  # which refuses a forked child before it meets a lock
         return self._pending.add(
             staged, lambda: self._start(_ALLREDUCE | _ASYNC, staged), self._explain
@@ -152,7 +152,7 @@ class TcpCollective:
         plain = type(root) is int and 0 <= root < self._world_size
         if plain and self._try(_BROADCAST, 0, root, a, a):
             return a
-        staged = self._checked(_staging.broadcast, a, root, self._rank, self._world_size)
+        staged = self._stage(_staging.broadcast, a, root, self._rank, self._world_size)
         result: _T = self._run(_BROADCAST, staged)
         return result
 
@@ -170,7 +170,7 @@ class TcpCollective:
             plain = type(target) is np.ndarray and target.ndim and len(target) == self._world_size
             if plain and a is not out and self._try(_ALLGATHER, 0, 0, a, target):
                 return target
-        return self._run(_ALLGATHER, self._checked(_staging.allgather, a, out, self._world_size))
+        return self._run(_ALLGATHER, self._stage(_staging.allgather, a, out, self._world_size))
 
     def reduce_scatter(
         self, a: object, op: str = "sum", *, counts: Iterable[int] | None = None
@@ -187,7 +187,7 @@ class TcpCollective:
                     return block
             except MemoryError:
                 pass  # staging meets it again, and counts the refusal
-        staged = self._checked(_staging.reduce_scatter, a, op, counts, rank, world_size)
+        staged = self._stage(_staging.reduce_scatter, a, op, counts, rank, world_size)
         return self._run(_REDUCE_SCATTER, staged)
 
     def allgather_bytes(self, data: object) -> list[bytes]:
@@ -249,6 +249,9 @@ class TcpCollective:
             if status := _native.core.bridge_Skip(self._number):
                 self._raise(status)
             raise
+
+    def _stage(self, stage: Callable[_P, Staged], *args: _P.args, **kwargs: _P.kwargs) -> Staged:
+        return self._checked(self._pending.stage, lambda: stage(*args, **kwargs))
 
     def _try(self, kind: int, op: int, root: int, source: object, target: object) -> bool:
         """Makes a call if its buffers are plain, and tells whether they were."""

@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from . import _options
-from ._buffers import FORMATS, Array, as_array, contiguous, format_of, is_scalar, like, name_of
+from ._buffers import (
+    FORMATS,
+    Array,
+    DType,
+    as_array,
+    contiguous,
+    format_of,
+    is_scalar,
+    like,
+    name_of,
+)
 from ._errors import UsageError
 
 # As engine.Op numbers them.
@@ -21,6 +31,7 @@ OPS = {"sum": 1, "max": 2, "min": 3, "prod": 4, "mean": 5}
 class Staged:
     """A call's buffers, and what turns its target into the result."""
 
+    given: tuple[Array, ...]  # the caller's, of which source and target may be copies
     source: Array
     target: Array
     finish: Callable[[], Any]
@@ -30,6 +41,13 @@ class Staged:
 
     def __post_init__(self) -> None:
         self.format = format_of(self.source.dtype)
+        self._copies = any(a is not self.source and a is not self.target for a in self.given)
+
+    def clashes_with(self, other: "Staged") -> bool:
+        """Whether the calls share memory, and one of them works on a copy of it."""
+        return (self._copies or other._copies) and any(
+            np.may_share_memory(ours, theirs) for ours in self.given for theirs in other.given
+        )
 
 
 def insist(a: object, dtype: str) -> None:
@@ -68,9 +86,15 @@ def _writable(value: object, name: str) -> Array:
     return array
 
 
+def _has_gaps(dtype: DType) -> bool:
+    """Whether a record has bytes outside its fields. In a view, those belong to other fields."""
+    return bool(dtype.names) and dtype.itemsize > sum(dtype[n].itemsize for n in dtype.names or ())
+
+
 def _writing_to(result: object, destination: Array, source: Array | None = None) -> Staged:
     """Stages a call that writes to a caller's buffer: in place, unless it has a source."""
-    target = contiguous(destination)
+    given = (destination,) if source is None else (destination, source)
+    target = contiguous(destination.copy() if _has_gaps(destination.dtype) else destination)
     if source is not None:
         source = contiguous(source.copy() if np.may_share_memory(source, target) else source)
 
@@ -79,7 +103,7 @@ def _writing_to(result: object, destination: Array, source: Array | None = None)
             destination[...] = target
         return like(result, target) if is_scalar(result) else result
 
-    return Staged(target if source is None else source, target, finish)
+    return Staged(given, target if source is None else source, target, finish)
 
 
 def _writing_to_out(out: object, source: Array, shape: tuple[int, ...]) -> Staged:
@@ -92,9 +116,9 @@ def _writing_to_out(out: object, source: Array, shape: tuple[int, ...]) -> Stage
 
 
 def _creating(a: object, source: Array, shape: tuple[int, ...]) -> Staged:
-    source = contiguous(source)
-    target = np.empty(shape, source.dtype)
-    return Staged(source, target, lambda: like(a, target))
+    readable = contiguous(source)
+    target = np.empty(shape, readable.dtype)
+    return Staged((source,), readable, target, lambda: like(a, target))
 
 
 def allreduce(a: object, op: object, out: object) -> Staged:
@@ -113,7 +137,8 @@ def broadcast(a: object, root: object, rank: int, world_size: int) -> Staged:
     """Stages a broadcast."""
     root = _options.integer("root", root, 0, world_size - 1)
     if root == rank:
-        staged = Staged(contiguous(as_array(a, "a")), np.empty(0), lambda: a)
+        source = as_array(a, "a")
+        staged = Staged((source,), contiguous(source), np.empty(0), lambda: a)
     else:
         staged = _writing_to(a, _writable(a, "a"))
     staged.root = root

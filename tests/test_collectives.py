@@ -17,7 +17,7 @@ import reference
 from calls import Call, draw
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ranks import DEADLINE, Ranks, Threads, listen, run
+from ranks import DEADLINE, Ranks, Threads, listen, run, tell
 
 import silvic_net_py as sn
 
@@ -124,6 +124,55 @@ def test_a_callback_may_wait_for_an_async_call_of_its_own():
         return done.wait(DEADLINE / 2), a[0]
 
     assert run(work, 2) == [(True, 4)] * 2
+
+
+@pytest.mark.parametrize("does", ["exits", "waits for a later call"])
+def test_a_callback_does_not_hold_up_later_futures(does):
+    def work(group):
+        if group.rank:
+            listen()
+        first, second = (group.allreduce_async(np.ones(1)) for _ in range(2))
+        if group.rank == 0:
+            first.add_done_callback(lambda _: sys.exit() if does == "exits" else second.result())
+            tell()
+        return second.result(DEADLINE / 2)[0]
+
+    with Ranks(work, 2) as ranks:
+        ranks.say(1, ranks.hear(0))
+        assert ranks.values() == [2, 2]
+
+
+def test_queued_calls_on_one_strided_buffer_build_on_each_other():
+    def work(group):
+        a = np.ones(4)
+        threading.Event().wait(0.2 * group.rank)  # so that rank 0's calls queue up
+        futures = [group.allreduce_async(view) for view in (a, a[::2], a[::2], a)]
+        gathered = group.allgather(a[::2])
+        return [future.exception() for future in futures], a.tolist(), gathered.tolist()
+
+    assert run(work, 2) == [([None] * 4, [16, 4, 16, 4], [[16, 16]] * 2)] * 2
+
+
+def test_a_failed_future_that_nothing_read_is_logged(caplog):
+    def work(group):
+        future = group.allreduce_async(np.ones(1 + group.rank))
+        concurrent.futures.wait([future])
+        if group.rank:
+            assert type(future.exception()) is sn.MismatchError
+
+    with Threads(2) as threads:
+        threads.each(work)
+    assert caplog.text.count("nothing read its future") == 1
+    assert "rank 0: call 1 failed: the ranks made different calls" in caplog.text
+
+
+def test_a_broadcast_of_some_fields_leaves_the_others():
+    def work(group):
+        records = np.full(2, group.rank, [("x", "f8"), ("own", "f8"), ("z", "f8")])
+        group.broadcast(records[["x", "z"]])
+        return records.tolist()
+
+    assert run(work, 2)[1] == [(0, 1, 0)] * 2
 
 
 def test_an_async_call_runs_while_python_holds_the_gil():

@@ -17,6 +17,9 @@ from . import _actor
 
 # How long the driver waits for an actor that may be busy to act on an abort or a close.
 _BRIEFLY = 1.0
+# How long the ranks get to hear of a failure from each other, which tells them who is at fault. A
+# rank that hears first from the driver aborts in its own name.
+_HEAD_START = 0.5
 # How long after its deadline a rank's own account of a failed set-up may take to arrive.
 _REPORT_WITHIN = 3.0
 
@@ -110,7 +113,7 @@ class Job:
                     except Exception as error:
                         rank = self._rank_behind(ref, index)
                         if not failures:
-                            self._end_group(rank, error, waiting)
+                            self._end_group(rank, error, list(waiting))
                         if is_death(error):
                             failures.died(rank, "its actor died", error)
                         else:
@@ -173,13 +176,15 @@ class Job:
         if awaited := [ref for actor, ref in refs if actor in answering]:
             ray.wait(awaited, num_returns=len(awaited), timeout=_BRIEFLY)
 
-    def _end_group(self, rank: int, error: Exception, running: Iterable[Ref]) -> None:
+    def _end_group(self, rank: int, error: Exception, running: list[Ref]) -> None:
         cause = error.cause if isinstance(error, RayTaskError) else error
         if not isinstance(error, CollectiveError) and not is_death(error):
             # That actor is free now. If it aborts first, it is the one that the others name.
             aborted = self._tell(self._actors[rank], _actor.abort, f"it raised {summarize(cause)}")
             if not ray.wait([aborted], timeout=_BRIEFLY)[0]:
                 _cancel(running)
+        if running:
+            ray.wait(running, num_returns=len(running), timeout=_HEAD_START)
         self._tell_all(_actor.abort, f"the driver saw rank {rank} fail with {summarize(cause)}")
 
     def _form(self, actors: list[Actor], replaces: _actor.Attempt | None) -> None:

@@ -175,12 +175,14 @@ def until_exists(path):
 
 
 @pytest.mark.parametrize("actors", ["sync", "threaded"], indirect=True)
-@pytest.mark.parametrize("blocked_in", ["call", "connect"])
+@pytest.mark.parametrize("blocked_in", ["call", "future", "connect"])
 def test_cancel_interrupts_a_blocked_actor(actors, blocked_in, tmp_path):
     def block():
         (tmp_path / "started").touch()
         if blocked_in == "call":
             count_ranks()
+        if blocked_in == "future":
+            sn.get_group().allreduce_async(np.ones(1)).result()
         own, absent = (sn.TcpCollective.bind("127.0.0.1") for _ in range(2))
         sn.TcpCollective.connect(own, 0, [own.address, absent.address], "token")
 
@@ -191,7 +193,7 @@ def test_cancel_interrupts_a_blocked_actor(actors, blocked_in, tmp_path):
         with pytest.raises((ray.exceptions.TaskCancelledError, sn.AbortedError)):
             ray.get(ref, timeout=30)
         assert ray.get(actors[1].run.remote(has_group), timeout=30)
-        if blocked_in == "call":
+        if blocked_in != "connect":
             with pytest.raises(sn.AbortedError, match=r"rank 1 .* Ray task was cancelled"):
                 ray.get(actors[3].run.remote(count_ranks), timeout=30)
 

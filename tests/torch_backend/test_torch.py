@@ -100,13 +100,14 @@ def test_tensors_are_reduced_where_they_lie(dtype):
     inputs = [(100 * torch.randn(40, 30, generator=torch.manual_seed(r))).to(dtype) for r in (0, 1)]
 
     def work(group):
-        own = inputs[group.rank]
+        own = inputs[group.rank].clone()
         plain, strided = own.clone().requires_grad_(dtype.is_floating_point), own.clone().T
         assert group.allreduce(plain) is plain
         assert torch.equal(plain, inputs[0] + inputs[1])
         assert torch.equal(group.allreduce(strided).T, plain)
         assert torch.equal(group.allgather(own), torch.stack(inputs))
         assert torch.equal(group.reduce_scatter(own), plain.flatten().chunk(2)[group.rank])
+        assert own.resize_(10_000).numel() == 10_000
 
     with Threads(2) as threads:
         threads.each(work)
