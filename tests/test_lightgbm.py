@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from ranks import Ranks, Threads, listen, run, tell
-from sklearn import datasets
+from scipy import sparse
+from sklearn import datasets, metrics
 
 import silvic_net_py as sn
 
@@ -94,6 +95,11 @@ def frame(categories):
         *(({"params": {name: "127.0.0.1:1"}}, name) for name in ("machines", "workers", "mlist")),
         ({"params": {"use_quantized_grad": True}}, "use_quantized_grad"),
         ({"params": {"linear_trees": "true"}}, "linear_trees"),
+        (
+            {"params": {"cegb_penalty_feature_coupled": [1] * 30}},
+            "cegb_penalty_feature_coupled can",
+        ),
+        ({"callbacks": [lgb.early_stopping(3)]}, "differ in early stopping"),
         ({"params": {"device": "cuda"}}, "device_type"),
         ({"params": {"eta": 0.5}}, "differ in learning_rate"),
         ({"num_boost_round": 3}, "differ in num_boost_round"),
@@ -125,6 +131,57 @@ def test_shards_whose_pandas_categories_differ_are_refused(pair):
         sn.lightgbm.train(group, BASE, lgb.Dataset(data, np.arange(20)))
 
     assert all("categories" in str(error) for error in pair.errors(work))
+
+
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame, sparse.csc_matrix])
+@pytest.mark.parametrize(
+    ("column", "warning"),
+    [
+        (lambda rank, rows: rows % 7, None),
+        (lambda rank, rows: np.where(rows % 2, rows, np.nan), None),
+        (lambda rank, rows: 0 * rows, None),
+        (lambda rank, rows: rows < 2, None),
+        (lambda rank, rows: rows < 4, "will not use them"),
+        (lambda rank, rows: 0 * rows + rank, "will not use them"),
+        (lambda rank, rows: rows + 1 + 500 * rank, "cannot tell apart"),
+    ],
+)
+def test_bins_that_do_not_suit_all_shards_are_warned_of(pair, caplog, kind, column, warning):
+    def work(group):
+        noise = np.random.default_rng(group.rank).normal(size=500)
+        x = kind(np.column_stack([noise, column(group.rank, np.arange(500))]))
+        sn.lightgbm.train(group, BASE, lgb.Dataset(x, noise, feature_name=["noise", "odd"]), 2)
+
+    pair.each(work)
+    assert len(caplog.messages) == bool(warning)
+    assert all(warning in text and "the features odd from" in text for text in caplog.messages)
+
+
+@pytest.mark.parametrize("apart", [0, 4])
+def test_categories_that_the_binning_rank_lacks_are_warned_of(pair, caplog, apart):
+    def work(group):
+        codes = np.arange(500) % 4 + apart * group.rank
+        x = pd.DataFrame({"c": pd.Categorical.from_codes(codes, list("abcdefgh"))})
+        sn.lightgbm.train(group, BASE, lgb.Dataset(x, codes % 2), 2)
+
+    pair.each(work)
+    assert ("binned the features c " in caplog.text) == bool(apart)
+
+
+def test_a_shard_of_one_class_has_no_say_in_auc(pair):
+    def work(group, parts):
+        history, part = {}, parts[group.rank]
+        params = BASE | {"objective": "binary", "metric": "auc"}
+        data = shard(X, Y, group.rank, 2), 1, [lgb.Dataset(X[part], Y[part])]
+        model = sn.lightgbm.train(group, params, *data, callbacks=[lgb.record_evaluation(history)])
+        assert history["valid_0"]["auc"] == pytest.approx(
+            [metrics.roc_auc_score(Y, model.predict(X))]
+        )
+
+    pair.each(lambda group: work(group, [Y == 1, Y >= 0]))
+    with Threads(2) as threads:
+        errors = threads.errors(lambda group: work(group, [Y == 1, Y == 0]))
+    assert all("each shard has one class" in str(error) for error in errors)
 
 
 def test_callbacks_see_the_metrics_of_all_shards_and_stop_together(pair):  # on threads, too

@@ -24,6 +24,7 @@ _REFUSED = {
     "machine_list_filename": "the group takes the place of LightGBM's own sockets",
     "use_quantized_grad": "it gives wrong models in LightGBM's distributed training",
     "linear_tree": "LightGBM would train each rank's own model",
+    "cegb_penalty_feature_coupled": "LightGBM would train each rank's own model",
     "forcedsplits_filename": "LightGBM's distributed training lacks it",
 }
 _MAY_DIFFER = {"num_threads", "verbosity", "local_listen_port", "time_out"}
@@ -108,6 +109,11 @@ def describe_params(params: Params) -> Params:
         for name, value in params.items()
         if name not in _MAY_DIFFER
     }
+
+
+def patience(callbacks: list[Any]) -> list[int]:
+    """The rounds that each early-stopping callback waits. Other callbacks may differ by rank."""
+    return [c.stopping_rounds for c in callbacks if hasattr(c, "stopping_rounds")]
 
 
 def fingerprint(model: str | Path | lightgbm.Booster | None) -> str | None:

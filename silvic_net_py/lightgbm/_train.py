@@ -11,6 +11,7 @@ import numpy as np
 from .._collective import TcpCollective
 from .._errors import UsageError, summarize
 from . import _checks, _network
+from ._bins import CheckBins
 
 
 def train(
@@ -39,6 +40,7 @@ def train(
         params = _checks.distributed(params, group.world_size)
         facts = _checks.describe_params(params)
         facts |= {"num_boost_round": num_boost_round, "valid_names": valid_names}
+        facts |= {"early stopping": _checks.patience(callbacks or [])}
         facts |= {"init_model": _checks.fingerprint(init_model)}
         facts |= _checks.describe_data("train_set", train_set, None)
         held_out = [valid_sets] if isinstance(valid_sets, lightgbm.Dataset) else valid_sets or []
@@ -50,7 +52,8 @@ def train(
 
     try:
         with _network.over(group):
-            combined: list[Any] = [_CombineMetrics(group), *(callbacks or [])]
+            combined: list[Any] = [_CombineMetrics(group), CheckBins(group, train_set.data)]
+            combined += callbacks or []
             arguments = (
                 num_boost_round,
                 valid_sets,
@@ -86,6 +89,11 @@ class _CombineMetrics:
             np.array([[r[2] for r in results], weights])
         ).T.swapaxes(0, 1)
         for i, result in enumerate(results):
+            if not shares[i].any():
+                raise UsageError(
+                    f"no rank can measure {result[1]} on {result[0]}, since each shard has one "
+                    "class or no weight: shuffle its rows across the ranks"
+                )
             power = 2 if result[1] == "rmse" else 1
             value = float(np.average(values[i] ** power, weights=shares[i]) ** (1 / power))
             results[i] = type(result)(result[0], result[1], value, result[3])
@@ -95,5 +103,7 @@ def _weight(dataset: Any, metric: str) -> float:
     """A shard's share in a metric: its queries, its weights, or its rows."""
     if metric.startswith(("ndcg@", "map@")):
         return len(dataset.get_group())
+    if metric in ("auc", "average_precision") and len(np.unique(dataset.get_label() > 0)) == 1:
+        return 0.0  # LightGBM gives such a shard a perfect score
     weights = dataset.get_weight()
     return float(dataset.num_data() if weights is None else np.sum(weights, dtype=float))
