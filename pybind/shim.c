@@ -109,12 +109,12 @@ static PyObject *call(PyObject *module, PyObject *const *args, Py_ssize_t count)
 
 // Two methods are in C, since a Python frame is a fifth of the cost of a small call.
 static struct {
-	PyObject *in_python, *attend, *number_name;
+	PyObject *in_python, *attend, *number_name, *shortcut_name;
 } shortcut;
 
-// Returns a group's handle, or -1.
-static long long handle_of(PyObject *group) {
-	PyObject *number = PyObject_GetAttr(group, shortcut.number_name);
+// Returns a group's handle from one of its attributes, or -1.
+static long long handle_of(PyObject *group, PyObject *name) {
+	PyObject *number = PyObject_GetAttr(group, name);
 	long long handle = number ? PyLong_AsLongLong(number) : -1;
 	Py_XDECREF(number);
 	return handle;
@@ -126,7 +126,7 @@ static PyObject *conclude(PyObject *group, long long status, PyObject *result) {
 }
 
 static PyObject *barrier(PyObject *self, PyObject *unused) {
-	long long handle = handle_of(self), status = STATUS_UNUSUAL;
+	long long handle = handle_of(self, shortcut.number_name), status = STATUS_UNUSUAL;
 	if (handle < 0) return NULL;
 	if (!forked) {
 		Py_BEGIN_ALLOW_THREADS
@@ -140,9 +140,9 @@ static PyObject *barrier(PyObject *self, PyObject *unused) {
 // Takes group.allreduce(a), the commonest call of all, and passes any other on to Python.
 static PyObject *allreduce(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
 	if (count == 1 && !names) {
-		long long number[NUMBERS] = {[HANDLE] = handle_of(self), [KIND] = KIND_ALLREDUCE, [OP] = OP_SUM};
+		long long number[NUMBERS] = {[HANDLE] = handle_of(self, shortcut.shortcut_name), [KIND] = KIND_ALLREDUCE, [OP] = OP_SUM};
 		if (number[HANDLE] < 0) return NULL;
-		long long status = run(number, args[0], args[0], shortcut.attend);
+		long long status = number[HANDLE] ? run(number, args[0], args[0], shortcut.attend) : STATUS_UNUSUAL;
 		if (status != STATUS_UNUSUAL) return conclude(self, status, args[0]);
 	}
 	PyObject *positional = PyTuple_New(count + 1), *named = names ? PyDict_New() : NULL, *result = NULL;
@@ -168,6 +168,7 @@ static PyObject *accelerate(PyObject *module, PyObject *args) {
 	                      &methods[0].ml_doc, &methods[1].ml_doc)) return NULL;
 	Py_INCREF(args); // for good, since the methods point into them
 	if (!(shortcut.number_name = PyUnicode_InternFromString("_number"))) return NULL;
+	if (!(shortcut.shortcut_name = PyUnicode_InternFromString("_shortcut"))) return NULL;
 	return Py_BuildValue("NN", PyDescr_NewMethod(type, &methods[0]), PyDescr_NewMethod(type, &methods[1]));
 }
 

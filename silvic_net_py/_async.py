@@ -37,7 +37,13 @@ class Future(concurrent.futures.Future[_T]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Waits for the call, and returns its error, if any."""
-        self._wait(math.inf if timeout is None else timeout)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._pending.settle_from_callback(self, deadline)
+        while not self.done() and (left := deadline - time.monotonic()) > 0:
+            try:
+                super().exception(min(left, _ATTEND_EVERY))
+            except TimeoutError:
+                self._pending.attend()
         error = super().exception(0)
         self._was_read = True
         return error
@@ -45,15 +51,6 @@ class Future(concurrent.futures.Future[_T]):
     def __del__(self) -> None:
         if not self._was_read and self.done() and (error := super().exception()):
             _native.log.warning("an async call failed, and nothing read its future: %s", error)
-
-    def _wait(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        while not self.done() and (left := deadline - time.monotonic()) > 0:
-            self._pending.settle_from_callback(self)
-            try:
-                super().exception(min(left, _ATTEND_EVERY))
-            except TimeoutError:
-                self._pending.attend()
 
 
 Call = tuple[Future[Any], Staged, Callable[[int], Exception]]
@@ -68,15 +65,9 @@ class Pending:
         self._calls: collections.deque[Call] = collections.deque()
         self._thread: threading.Thread | None = None
 
-    def stage(self, stage: Callable[[], Staged]) -> Staged:
-        """Stages a call, so that a copy of its buffers misses no result of an earlier one."""
-        earlier = self._calls.copy()
-        staged = stage()
-        for future, other, _ in reversed(earlier):
-            if staged.clashes_with(other):
-                future._wait(math.inf)
-                return stage()
-        return staged
+    def unfinished(self) -> collections.deque[Call]:
+        """The calls whose results are not yet in the caller's buffers."""
+        return self._calls.copy()
 
     def add(
         self, staged: Staged, submit: Callable[[], None], explain: Callable[[int], Exception]
@@ -104,10 +95,12 @@ class Pending:
         """Aborts the group if the calling thread's Ray task was cancelled."""
         _native.attend(self._handle, _native.AGAIN)
 
-    def settle_from_callback(self, future: Future[Any]) -> None:
+    def settle_from_callback(self, future: Future[Any], deadline: float = math.inf) -> None:
         """A callback holds up the one thread that settles futures, so it must do that work."""
         while self._thread is threading.current_thread() and not future.done():
-            self._settle_oldest()
+            if time.monotonic() >= deadline:
+                return
+            self._try_oldest()
 
     def _settle(self) -> None:
         while True:
@@ -115,18 +108,20 @@ class Pending:
                 if not self._calls:
                     self._thread = None
                     return
-            self._settle_oldest()
+            self._try_oldest()
 
-    def _settle_oldest(self) -> None:
-        while (status := _native.core.bridge_Collect(self._handle)) > _native.DONE:
+    def _try_oldest(self) -> None:
+        """Waits a moment for the oldest call, and settles it if it is over."""
+        if (status := _native.core.bridge_Collect(self._handle)) > _native.DONE:
             if status == _native.NEWS:
                 _native.forward_logs()
+            return
         future, staged, explain = self._calls[0]
         try:
             outcome = explain(status) if status else staged.finish()
         except Exception as error:
             outcome = error
-        self._calls.popleft()  # only now, so that `stage` sees a result that is being copied back
+        self._calls.popleft()  # only now, since it was unfinished while its result was copied back
         settle = future.set_exception if isinstance(outcome, Exception) else future.set_result
         try:
             settle(outcome)

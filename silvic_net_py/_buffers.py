@@ -58,6 +58,13 @@ def _view(tensor: Any) -> Array:
     return np.asarray(tensor.numpy())
 
 
+def pin(*values: Any) -> None:
+    """Has torch refuse, for good, to move these tensors' memory while the engine may be in it."""
+    for tensor in filter(_is_tensor, values):
+        torch = sys.modules["torch"]
+        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+
+
 def as_array(value: object, name: str) -> Array:
     """A view of a caller's buffer, never a copy; or a new array that holds a scalar."""
     if type(value) is np.ndarray:

@@ -40,6 +40,7 @@ class TcpCollective:
             raise TypeError("get a group from get_group, spawn or TcpCollective.connect")
         self._handle = formed.handle
         self._number = formed.handle.number
+        self._shortcut = self._number  # or 0, while an async call has yet to copy back
         self._call = _native.core.call
         self._rank = formed.rank
         self._world_size = len(formed.addresses)
@@ -128,6 +129,9 @@ class TcpCollective:
             self._checked(_refuse_buffer)  # which raises what ended the group
         staged = self._stage(_staging.allreduce, a, op, out)
         _native.load()  # which refuses a forked child before it meets a lock
+        _buffers.pin(a, out)
+        if staged.copies_back:
+            self._shortcut = 0
         return self._pending.add(
             staged, lambda: self._start(_ALLREDUCE | _ASYNC, staged), self._explain
         )
@@ -251,10 +255,19 @@ class TcpCollective:
             raise
 
     def _stage(self, stage: Callable[_P, Staged], *args: _P.args, **kwargs: _P.kwargs) -> Staged:
-        return self._checked(self._pending.stage, lambda: stage(*args, **kwargs))
+        unfinished = self._pending.unfinished()  # first, since staging may copy their buffers
+        staged = self._checked(stage, *args, **kwargs)
+        if not unfinished:
+            self._shortcut = self._number
+        elif staged.copied or not self._shortcut:
+            for _, earlier, _ in unfinished:
+                self._checked(staged.follow, earlier)
+        return staged
 
     def _try(self, kind: int, op: int, root: int, source: object, target: object) -> bool:
         """Makes a call if its buffers are plain, and tells whether they were."""
+        if not self._shortcut:
+            return False
         status = self._call(self._number, kind, op, 0, root, 0, source, target, attend)
         if status < 0:
             self._raise(status)

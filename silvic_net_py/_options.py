@@ -5,7 +5,7 @@ import inspect
 import numbers
 import operator
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -52,7 +52,7 @@ def task(fn: object, args: object) -> None:
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
     if inspect.iscoroutinefunction(fn):
         raise TypeError("fn must not be async: pass a function that calls asyncio.run")
-    if not isinstance(args, tuple | list):
+    if not isinstance(args, Sequence) or isinstance(args, str | bytes | bytearray):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}: write args=(value,)")
 
 

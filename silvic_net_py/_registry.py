@@ -32,7 +32,7 @@ def call(fn: Callable[..., _T], group: TcpCollective, *args: object) -> _T:
     except RuntimeError as error:
         # torch's C++ side keeps only the text of an error, which would pass for the user's own.
         for used in (group, *of_torch):
-            if used._error and str(used._error) in str(error):
+            if type(error) is RuntimeError and used._error and str(used._error) in str(error):
                 raise used._error from error
         raise
     group.close()

@@ -25,6 +25,8 @@ from ._errors import UsageError
 
 # As engine.Op numbers them.
 OPS = {"sum": 1, "max": 2, "min": 3, "prod": 4, "mean": 5}
+# How hard NumPy tries to show that two strided arrays have no element in common.
+_OVERLAP_WORK: Any = 10_000
 
 
 @dataclasses.dataclass
@@ -35,19 +37,24 @@ class Staged:
     source: Array
     target: Array
     finish: Callable[[], Any]
+    written: Array | None = None  # the one of `given` that gets the result
     op: int = 0
     root: int = 0
     counts: Array | None = None
 
     def __post_init__(self) -> None:
         self.format = format_of(self.source.dtype)
-        self._copies = any(a is not self.source and a is not self.target for a in self.given)
+        self.copied = [a for a in self.given if a is not self.source and a is not self.target]
+        self.copies_back = self.written is not None and self.written is not self.target
 
-    def clashes_with(self, other: "Staged") -> bool:
-        """Whether the calls share memory, and one of them works on a copy of it."""
-        return (self._copies or other._copies) and any(
-            np.may_share_memory(ours, theirs) for ours in self.given for theirs in other.given
-        )
+    def follow(self, earlier: "Staged") -> None:
+        """Refuses to run after an unfinished call whose result a copy would miss or overwrite."""
+        for array in self.given if earlier.copies_back else self.copied:
+            if np.may_share_memory(array, earlier.written, _OVERLAP_WORK):
+                raise UsageError(
+                    "an unfinished async call writes to this buffer, and one of the two calls "
+                    "works on a copy, as for a strided array: wait for that call's future first"
+                )
 
 
 def insist(a: object, dtype: str) -> None:
@@ -103,7 +110,7 @@ def _writing_to(result: object, destination: Array, source: Array | None = None)
             destination[...] = target
         return like(result, target) if is_scalar(result) else result
 
-    return Staged(given, target if source is None else source, target, finish)
+    return Staged(given, target if source is None else source, target, finish, destination)
 
 
 def _writing_to_out(out: object, source: Array, shape: tuple[int, ...]) -> Staged:

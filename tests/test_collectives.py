@@ -2,6 +2,7 @@ import asyncio
 import concurrent.futures
 import ctypes
 import dataclasses
+import gc
 import importlib.metadata
 import json
 import logging
@@ -142,15 +143,50 @@ def test_a_callback_does_not_hold_up_later_futures(does):
         assert ranks.values() == [2, 2]
 
 
-def test_queued_calls_on_one_strided_buffer_build_on_each_other():
+def test_a_callbacks_wait_keeps_its_timeout():
     def work(group):
-        a = np.ones(4)
-        threading.Event().wait(0.2 * group.rank)  # so that rank 0's calls queue up
-        futures = [group.allreduce_async(view) for view in (a, a[::2], a[::2], a)]
-        gathered = group.allgather(a[::2])
-        return [future.exception() for future in futures], a.tolist(), gathered.tolist()
+        if group.rank:
+            listen()
+            group.allreduce(np.ones(1))
+            return listen()
+        first, second = (group.allreduce_async(np.ones(1)) for _ in range(2))
+        timed_out = threading.Event()
 
-    assert run(work, 2) == [([None] * 4, [16, 4, 16, 4], [[16, 16]] * 2)] * 2
+        def impatient(_):
+            with pytest.raises(TimeoutError):
+                second.result(0.1)
+            timed_out.set()
+
+        first.add_done_callback(impatient)
+        tell()
+        return timed_out.wait(DEADLINE / 2)
+
+    with Ranks(work, 2) as ranks:
+        ranks.say(1, ranks.hear(0))
+        assert ranks.hear(0).value is True
+
+
+@pytest.mark.parametrize("call", ["allreduce", "allreduce_async", "broadcast", "allgather"])
+@pytest.mark.parametrize("steps", [(2, 2), (1, 2), (2, 1)])
+def test_a_call_whose_copy_would_miss_an_unfinished_result_is_refused(call, steps):
+    with Threads(2) as threads:
+        a, (group, peer) = np.ones(4), threads.groups
+        future = group.allreduce_async(a[:: steps[0]])
+        with pytest.raises(sn.UsageError, match="wait for that call's future first"):
+            getattr(group, call)(a[:: steps[1]])
+        peer.allreduce(np.ones(4 // steps[0]))
+        assert set(future.result(DEADLINE)) == {2}
+
+
+def test_unfinished_calls_may_share_an_input_or_use_other_columns():
+    def start(group):
+        m = np.ones((3, 4))
+        futures = [group.allreduce_async(m[:, 0], out=np.empty(3)) for _ in range(2)]
+        return futures + [group.allreduce_async(m[:, column]) for column in (1, 2)]
+
+    with Threads(2) as threads:
+        futures = [future for group in threads.groups for future in start(group)]
+        assert [future.result(DEADLINE).tolist() for future in futures] == [[2, 2, 2]] * 8
 
 
 def test_a_failed_future_that_nothing_read_is_logged(caplog):
@@ -160,6 +196,8 @@ def test_a_failed_future_that_nothing_read_is_logged(caplog):
         if group.rank:
             assert type(future.exception()) is sn.MismatchError
 
+    gc.collect()  # the futures of earlier tests
+    caplog.clear()
     with Threads(2) as threads:
         threads.each(work)
     assert caplog.text.count("nothing read its future") == 1

@@ -153,8 +153,9 @@ def test_bins_that_do_not_suit_all_shards_are_warned_of(pair, caplog, kind, colu
         sn.lightgbm.train(group, BASE, lgb.Dataset(x, noise, feature_name=["noise", "odd"]), 2)
 
     pair.each(work)
-    assert len(caplog.messages) == bool(warning)
-    assert all(warning in text and "the features odd from" in text for text in caplog.messages)
+    texts = [text for text in caplog.messages if text.startswith("LightGBM")]
+    assert len(texts) == bool(warning)
+    assert all(warning in text and "the features odd from" in text for text in texts)
 
 
 @pytest.mark.parametrize("apart", [0, 4])
@@ -190,7 +191,7 @@ def test_callbacks_see_the_metrics_of_all_shards_and_stop_together(pair):  # on 
         params = BASE | {"objective": "binary", "metric": {"binary_logloss", "rmse"}, "eta": 0.6}
         callbacks = [lgb.record_evaluation(history), lgb.early_stopping(3, verbose=False)]
         train_set, valid = shard(X[:300], Y[:300], group.rank, 2), lgb.Dataset(X[part], Y[part])
-        model = sn.lightgbm.train(group, params, train_set, 200, [valid], callbacks=callbacks)
+        model = sn.lightgbm.train(group, params, train_set, 200, [valid], callbacks=iter(callbacks))
         return history, model.best_iteration, model.predict(X[300:])
 
     (history, best, p), other = pair.each(work)

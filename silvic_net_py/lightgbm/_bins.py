@@ -81,7 +81,8 @@ class CheckBins:
         if self._group.rank or not surveys:
             return
         varies = np.any([survey.usual != surveys[0].usual for survey in surveys], axis=0)
-        varies |= sum(s.unusual for s in surveys) >= int(env.params.get("min_data_in_leaf", 20))
+        enough = max(int(env.params.get("min_data_in_leaf", 20)), 1)
+        varies |= sum(survey.unusual for survey in surveys) >= enough
         _warn(
             names[varies & [known == "none" for known in bins]],
             "LightGBM judged %s from one rank's rows, and will not use them: shuffle the rows "

@@ -40,7 +40,8 @@ def train(
         params = _checks.distributed(params, group.world_size)
         facts = _checks.describe_params(params)
         facts |= {"num_boost_round": num_boost_round, "valid_names": valid_names}
-        facts |= {"early stopping": _checks.patience(callbacks or [])}
+        callbacks = list(callbacks or [])
+        facts |= {"early stopping": _checks.patience(callbacks)}
         facts |= {"init_model": _checks.fingerprint(init_model)}
         facts |= _checks.describe_data("train_set", train_set, None)
         held_out = [valid_sets] if isinstance(valid_sets, lightgbm.Dataset) else valid_sets or []

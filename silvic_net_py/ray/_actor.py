@@ -99,8 +99,9 @@ def abort(_actor: object, attempt: Attempt, reason: str) -> None:
     """Ends the group, but keeps it where `get_group` finds it, so that later calls say why."""
     with _lock:
         if (membership := _find(attempt)) and membership.group:
+            membership.group.abort(reason)
             # A rank may be waiting for this one in torch.distributed instead.
-            for group in (membership.group, *_registry.of_torch):
+            for group in list(_registry.of_torch):
                 group.abort(reason)
 
 

@@ -113,6 +113,15 @@ def test_tensors_are_reduced_where_they_lie(dtype):
         threads.each(work)
 
 
+def test_a_tensor_cannot_be_moved_from_under_an_async_call():
+    with Threads(2) as threads:
+        future = threads.groups[0].allreduce_async(tensor := torch.ones(4, dtype=torch.bfloat16))
+        with pytest.raises(RuntimeError, match="not resizable"):
+            tensor.resize_(10_000)
+        threads.groups[1].allreduce(torch.ones(4, dtype=torch.bfloat16))
+        assert future.result(60) is tensor
+
+
 def test_a_tensor_off_the_cpu_is_refused():
     with Threads(1) as threads, pytest.raises(TypeError, match="on meta, and silvic-net takes CPU"):
         threads.groups[0].allreduce(torch.ones(2, device="meta"))
