@@ -104,7 +104,9 @@ def _weight(dataset: Any, metric: str) -> float:
     """A shard's share in a metric: its queries, its weights, or its rows."""
     if metric.startswith(("ndcg@", "map@")):
         return len(dataset.get_group())
-    if metric in ("auc", "average_precision") and len(np.unique(dataset.get_label() > 0)) == 1:
-        return 0.0  # LightGBM gives such a shard a perfect score
+    if metric in ("auc", "average_precision"):
+        positive = dataset.get_label() > 0
+        if positive.all() or not positive.any():
+            return 0.0  # LightGBM gives a shard of one class a perfect score
     weights = dataset.get_weight()
     return float(dataset.num_data() if weights is None else np.sum(weights, dtype=float))
