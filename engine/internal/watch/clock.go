@@ -14,7 +14,7 @@ func Monotonic() time.Duration { return time.Since(loaded) }
 // was suspended, must not blame its peers for the time that it missed.
 type clock struct {
 	mu       sync.Mutex
-	awake    time.Duration
+	running  time.Duration
 	lastTick time.Time
 	maxGap   time.Duration // the most that one gap between ticks counts for
 }
@@ -22,7 +22,7 @@ type clock struct {
 func (c *clock) now() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.awake + min(time.Since(c.lastTick), c.maxGap)
+	return c.running + min(time.Since(c.lastTick), c.maxGap)
 }
 
 // tick must come again within the interval.
@@ -30,6 +30,6 @@ func (c *clock) tick(interval time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	c.awake += min(now.Sub(c.lastTick), c.maxGap)
+	c.running += min(now.Sub(c.lastTick), c.maxGap)
 	c.lastTick, c.maxGap = now, interval+interval/2
 }

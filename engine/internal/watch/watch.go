@@ -3,18 +3,24 @@
 // Each rank keeps a control connection to either neighbour, served by goroutines that run whatever the caller is
 // doing. Over that ring go heartbeats, notices that end the group, and roll calls. The executor only reports what it
 // sees; every failure comes back to it as a notice, the same one on all ranks.
+//
+// Package judge makes every decision. This package feeds it from the connections, the clock and the rank's position,
+// and carries out what it asks for.
 package watch
 
 import (
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/wire"
 )
+
+// Roster lists the ranks' addresses.
+type Roster = judge.Roster
 
 // Config describes the rank that is watched.
 type Config struct {
@@ -22,46 +28,58 @@ type Config struct {
 	Roster    Roster
 	Heartbeat time.Duration // how long a neighbour may be silent
 	Log       *slog.Logger
-	Alarm     func() // called for each new notice; it must not block
+	Alarm     func() // called after any new notice; it must not block
 }
 
 // Watch is one rank's part of the control ring.
 type Watch struct {
 	Config
-	clock   clock
-	tasks   sync.WaitGroup
-	stop    chan struct{}
-	changed chan struct{} // holds a token once there is news for the inquiry
-	retime  chan struct{} // holds a token once the heartbeat interval may have changed
-	noticed atomic.Bool   // whether notices has any
+	clock         clock
+	position      position
+	tasks         sync.WaitGroup
+	stop          chan struct{}
+	deadlineMoved chan struct{} // holds a token once the timer may be set too late
+	hasNotice     atomic.Bool   // spares Verdict the lock in a healthy group
 
-	positionMu sync.Mutex // apart from mu, so that a call never waits for control traffic
-	position   wire.Status
-	finishedAt time.Duration
-	finished   uint64 // the number of the last call that completed
-
-	mu         sync.Mutex
-	closed     bool
-	neighbours []*neighbour
-	notices    []wire.Notice // in order of arrival, at most one for each culprit
-	roll       rollCall
-	inquiry    *inquiry
+	mu          sync.Mutex // taken before the locks of clock and position
+	machine     *judge.Machine
+	connections map[judge.Conn]*connection
+	deadline    time.Duration // of the machine's next tick, by the clock
 }
 
 // Start starts watching. Neighbours are attached as they connect.
 func Start(config Config) *Watch {
 	w := &Watch{
-		Config:  config,
-		stop:    make(chan struct{}),
-		changed: make(chan struct{}, 1),
-		retime:  make(chan struct{}, 1),
+		Config:        config,
+		position:      position{status: wire.Status{Awaits: wire.Nobody}, finishedAt: Monotonic()},
+		stop:          make(chan struct{}),
+		deadlineMoved: make(chan struct{}, 1),
+		machine:       judge.New(judge.Config{Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat}),
+		connections:   map[judge.Conn]*connection{},
 	}
-	w.position = wire.Status{Rank: config.Rank, Awaits: wire.Nobody}
-	w.finishedAt = Monotonic()
-	w.clock.tick(maxInterval)
-	w.spawn(w.beat)
-	w.spawn(w.investigate)
+	w.clock.tick(judge.MaxHeartbeatInterval)
+	w.spawn(w.runTimer)
 	return w
+}
+
+// Close leaves the control ring, and returns once its goroutines have ended. It is called once.
+func (w *Watch) Close() {
+	w.mu.Lock()
+	w.machine.Close()
+	for _, c := range w.connections {
+		c.hangUp()
+	}
+	w.mu.Unlock()
+	close(w.stop)
+	w.tasks.Wait()
+}
+
+// Now is the time for which the process has been running, less any time that it was stopped.
+func (w *Watch) Now() time.Duration { return w.clock.now() }
+
+// Bug is the notice for a recovered panic.
+func (w *Watch) Bug(p any) wire.Notice {
+	return wire.Notice{Cause: wire.Failure, Culprit: w.Rank, Text: fmt.Sprintf("internal error on rank %d: %v", w.Rank, p)}
 }
 
 // spawn runs a task whose panic ends the group, not the process.
@@ -76,119 +94,48 @@ func (w *Watch) spawn(task func()) {
 	})
 }
 
-// Bug is the notice for a recovered panic.
-func (w *Watch) Bug(p any) wire.Notice {
-	return wire.Notice{Cause: wire.Failure, Culprit: w.Rank, Text: fmt.Sprintf("internal error on rank %d: %v", w.Rank, p)}
-}
-
-// Now is the time for which the process has been running, less any time that it was stopped.
-func (w *Watch) Now() time.Duration { return w.clock.now() }
-
-// Enter records the start of a call, and returns its turn.
-func (w *Watch) Enter(call *wire.Call) uint64 {
-	w.positionMu.Lock()
-	defer w.positionMu.Unlock()
-	p := &w.position
-	p.Turn++
-	p.Call, p.Inside, p.Awaits, p.Steps = *call, true, wire.Nobody, 0
-	return p.Turn
-}
-
-// Await records whom the call is blocked on, or wire.Nobody, and how many steps it has done.
-func (w *Watch) Await(peer int, steps uint64) {
-	w.positionMu.Lock()
-	defer w.positionMu.Unlock()
-	w.position.Awaits, w.position.Steps = peer, steps
-}
-
-// Leave records that the call completed.
-func (w *Watch) Leave(now time.Duration) {
-	w.positionMu.Lock()
-	defer w.positionMu.Unlock()
-	w.position.Inside, w.finishedAt, w.finished = false, now, w.position.Call.Number
-}
-
-func (w *Watch) status() wire.Status {
-	w.positionMu.Lock()
-	defer w.positionMu.Unlock()
-	status := w.position
-	status.Idle = Monotonic() - w.finishedAt
-	return status
-}
-
-// Unfinished returns the first turn that this rank has not completed, and the number of the last call that it has.
-func (w *Watch) Unfinished() (turn, lastCall uint64) {
-	w.positionMu.Lock()
-	defer w.positionMu.Unlock()
-	if w.position.Inside {
-		return w.position.Turn, w.finished
-	}
-	return w.position.Turn + 1, w.finished
-}
-
-// Post ends the group, from the notice's turn on. The notice is on its way to the neighbours when Post returns.
-func (w *Watch) Post(notice wire.Notice) {
-	notice.Text = wire.Clip(notice.Text)
+// feed gives the machine one input and carries out its output, both under mu, so that messages keep their order. It
+// returns the machine's next deadline.
+func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.spread(notice, nil)
-}
-
-// spread records a notice and passes it on, unless it says nothing new. Notices keep their order on every path, so
-// a cause reaches each rank before the departures that it brings about.
-func (w *Watch) spread(notice wire.Notice, source *neighbour) {
-	// Nobody can have completed a turn that this rank has not started.
-	if limit := w.status().Turn + 1; notice.Turn > limit {
-		notice.Turn, source = limit, nil
+	input(judge.Moment{Now: w.Now(), Position: w.status()})
+	out := w.machine.TakeOutput()
+	for _, send := range out.Sends {
+		w.connections[send.To].send(send.Message.Encode())
 	}
-	known := slices.IndexFunc(w.notices, func(n wire.Notice) bool { return n.Culprit == notice.Culprit })
-	if w.closed || known >= 0 && w.notices[known].Turn <= notice.Turn {
-		return
+	if out.NewNotice {
+		w.hasNotice.Store(true)
+		w.Alarm()
 	}
-	if known >= 0 {
-		w.notices = slices.Delete(w.notices, known, known+1)
+	for _, warning := range out.Warnings {
+		w.Log.Warn(warning)
 	}
-	w.notices = append(w.notices, notice)
-	w.broadcast(notice, source)
-	w.noticed.Store(true)
-	w.Alarm()
-	signal(w.changed)
-}
-
-// Verdict returns the notice that fails a turn, if there is one: the earliest to arrive of those for the lowest turn.
-func (w *Watch) Verdict(turn uint64) (wire.Notice, bool) {
-	if !w.noticed.Load() {
-		return wire.Notice{}, false
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.verdict(turn)
-}
-
-func (w *Watch) verdict(turn uint64) (verdict wire.Notice, found bool) {
-	for _, n := range w.notices {
-		if n.Turn <= turn && (!found || n.Turn < verdict.Turn) {
-			verdict, found = n, true
+	if out.Deadline < w.deadline {
+		select {
+		case w.deadlineMoved <- struct{}{}:
+		default:
 		}
 	}
-	return verdict, found
+	w.deadline = out.Deadline
+	return out.Deadline
 }
 
-// Close leaves the control ring, and returns once its goroutines have ended. It is called once.
-func (w *Watch) Close() {
-	w.mu.Lock()
-	w.closed = true
-	for _, n := range w.neighbours {
-		n.hangUp()
-	}
-	w.mu.Unlock()
-	close(w.stop)
-	w.tasks.Wait()
-}
-
-func signal(token chan<- struct{}) {
-	select {
-	case token <- struct{}{}:
-	default:
+// runTimer ticks the clock and the machine at each deadline.
+func (w *Watch) runTimer() {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-w.stop:
+			return
+		case <-w.deadlineMoved:
+		case <-timer.C:
+		}
+		deadline := w.feed(func(at judge.Moment) {
+			w.clock.tick(w.machine.HeartbeatInterval())
+			w.machine.Tick(at)
+		})
+		timer.Reset(deadline - w.Now())
 	}
 }

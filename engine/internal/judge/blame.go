@@ -1,4 +1,4 @@
-package watch
+package judge
 
 import (
 	"cmp"
@@ -13,49 +13,26 @@ import (
 
 const silenceHint = "its process is frozen, or its host is down or cut off"
 
-// Roster lists the ranks' addresses.
-type Roster []string
-
-// Name gives a rank with its address.
-func (r Roster) Name(rank int) string {
-	if rank < 0 || rank >= len(r) {
-		return fmt.Sprintf("rank %d", rank)
-	}
-	return fmt.Sprintf("rank %d (%s)", rank, r[rank])
-}
-
-func (r Roster) list(ranks []int) string {
-	const shown = 8
-	if len(ranks) == 1 {
-		return r.Name(ranks[0])
-	}
-	numbers := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), shown)]), "[]"), " ", ", ")
-	if len(ranks) > shown {
-		return fmt.Sprintf("ranks %s and %d more", numbers, len(ranks)-shown)
-	}
-	return "ranks " + numbers
-}
-
 func seconds(d time.Duration) string { return fmt.Sprintf("%.1f s", d.Seconds()) }
 
-// judgeMismatch groups the ranks by the call that they made. There is an odd one out if one rank stands alone
+// blameMismatch groups the ranks by the call that they made. There is an odd one out if one rank stands alone
 // against several that agree.
-func judgeMismatch(turn uint64, calls map[int]wire.Call, roster Roster) wire.Notice {
+func blameMismatch(turn uint64, calls map[int]wire.Call, roster Roster) wire.Notice {
 	callers := map[wire.Call][]int{}
 	numbers := map[uint64]bool{}
 	for _, rank := range slices.Sorted(maps.Keys(calls)) {
 		callers[calls[rank]] = append(callers[calls[rank]], rank)
 		numbers[calls[rank].Number] = true
 	}
-	camps := slices.SortedFunc(maps.Values(callers), func(a, b []int) int {
+	groups := slices.SortedFunc(maps.Values(callers), func(a, b []int) int {
 		return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a[0], b[0]))
 	})
 	notice := wire.Notice{Cause: wire.Mismatch, Culprit: wire.Nobody, Turn: turn}
-	if len(camps) == 2 && len(camps[0]) == 1 && len(camps[1]) > 1 {
-		notice.Culprit = camps[0][0]
+	if len(groups) == 2 && len(groups[0]) == 1 && len(groups[1]) > 1 {
+		notice.Culprit = groups[0][0]
 	}
-	parts := make([]string, len(camps))
-	for i, ranks := range camps {
+	parts := make([]string, len(groups))
+	for i, ranks := range groups {
 		call := calls[ranks[0]]
 		parts[i] = fmt.Sprintf("%s called %s", roster.list(ranks), call)
 		if len(numbers) > 1 {
@@ -69,8 +46,8 @@ func judgeMismatch(turn uint64, calls map[int]wire.Call, roster Roster) wire.Not
 	return notice
 }
 
-// judgeStall explains a turn that makes no progress. Its verdict is certain if no further wait could change it.
-func judgeStall(turn uint64, answers []*wire.Status, waited time.Duration, roster Roster) (notice wire.Notice, certain bool) {
+// blameStall explains a turn that makes no progress. Its verdict is certain if no further wait could change it.
+func blameStall(turn uint64, answers []*wire.Status, waited time.Duration, roster Roster) (notice wire.Notice, certain bool) {
 	var silent, late []int
 	var stuck *wire.Status // of the ranks in this turn, the one that holds up the rest
 	for rank, status := range answers {
@@ -79,7 +56,7 @@ func judgeStall(turn uint64, answers []*wire.Status, waited time.Duration, roste
 			silent = append(silent, rank)
 		case status.Turn < turn && !status.Inside:
 			late = append(late, rank)
-		case status.Inside && (stuck == nil || behind(status, stuck)):
+		case status.Inside && (stuck == nil || likelierCause(status, stuck)):
 			stuck = status
 		}
 	}
@@ -89,10 +66,10 @@ func judgeStall(turn uint64, answers []*wire.Status, waited time.Duration, roste
 	case len(silent) > 0:
 		notice.Cause, notice.Culprit = wire.PeerLost, silent[0]
 		notice.Text = fmt.Sprintf("%s does not answer after %s without progress: %s%s",
-			roster.Name(silent[0]), seconds(waited), silenceHint, others(silent, "silent", roster))
+			roster.Name(silent[0]), seconds(waited), silenceHint, describeOthers(silent, "silent", roster))
 	case len(late) > 0:
 		notice.Culprit = late[0]
-		notice.Text = describeLate(answers[late[0]], roster) + others(late, "late", roster)
+		notice.Text = describeLate(answers[late[0]], roster) + describeOthers(late, "late", roster)
 	case stuck == nil:
 		notice.Text = "no progress for " + seconds(waited)
 	case stuck.Awaits == wire.Nobody:
@@ -107,8 +84,8 @@ func judgeStall(turn uint64, answers []*wire.Status, waited time.Duration, roste
 	return notice, len(silent) == 0 && len(late) > 0
 }
 
-// behind orders ranks by how likely they are to be the cause of a stall, not its victims.
-func behind(a, b *wire.Status) bool {
+// likelierCause orders ranks by how likely they are to be the cause of a stall, not its victims.
+func likelierCause(a, b *wire.Status) bool {
 	if idle := a.Awaits == wire.Nobody; idle != (b.Awaits == wire.Nobody) {
 		return idle
 	}
@@ -124,7 +101,7 @@ func describeLate(status *wire.Status, roster Roster) string {
 		roster.Name(status.Rank), status.Call.Number+1, last, seconds(status.Idle))
 }
 
-func others(ranks []int, what string, roster Roster) string {
+func describeOthers(ranks []int, what string, roster Roster) string {
 	if len(ranks) == 1 {
 		return ""
 	}

@@ -1,4 +1,4 @@
-package watch
+package judge
 
 import (
 	"testing"
@@ -26,7 +26,7 @@ func TestTheOddOneOutStandsAloneAgainstSeveral(t *testing.T) {
 		for rank, count := range c.counts {
 			calls[rank] = wire.Call{Kind: wire.Allreduce, Count: count}
 		}
-		notice := judgeMismatch(1, calls, roster)
+		notice := blameMismatch(1, calls, roster)
 		require.Equal(t, c.culprit, notice.Culprit, c.counts)
 		require.Contains(t, notice.Text, "[5]")
 		require.Contains(t, notice.Text, "[6]")
@@ -57,7 +57,7 @@ func TestAStallIsBlamedOnTheSilentThenTheLateThenTheLeastAdvanced(t *testing.T) 
 				status.Rank = rank
 			}
 		}
-		notice, certain := judgeStall(8, c.answers, time.Minute, roster)
+		notice, certain := blameStall(8, c.answers, time.Minute, roster)
 		require.Contains(t, notice.Text, text)
 		require.Equal(t, []any{c.cause, c.culprit, c.certain}, []any{notice.Cause, notice.Culprit, certain}, text)
 	}

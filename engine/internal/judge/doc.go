@@ -1,0 +1,44 @@
+// Package judge decides why a group ended, and which rank to name.
+//
+// Each rank has one [Machine], joined to its neighbours' machines by control connections. A Machine has no I/O,
+// goroutine, lock or clock, so the same inputs always give the same outputs. Package watch drives one with sockets and
+// a timer. A test drives a whole ring of them in simulated time.
+//
+// # Terms
+//
+// A turn counts the calls that really ran, so it is the same on all ranks. A notice says that the group cannot
+// complete a turn or any later one, and why. Every notice floods to all ranks. A verdict is the notice that fails a
+// given turn. A roll call asks every rank for its position. An inquiry is the wait for evidence between a report from
+// the executor and the notice that explains it.
+//
+// # Use
+//
+// Make a Machine, and attach each control connection as it comes up:
+//
+//	m := judge.New(judge.Config{Rank: 1, Roster: roster, Heartbeat: 10 * time.Second})
+//	conn := m.Attach(judge.Moment{Now: now, Position: position}, 2, theirHeartbeat)
+//
+// The [Moment] is all that the Machine knows of the time and of its own rank. Feed it one input at a time:
+//
+//   - from a connection: [Machine.Receive] and [Machine.Disconnected];
+//   - from the executor: [Machine.Broken], [Machine.Diverged], [Machine.Stalled], [Machine.Slow] and
+//     [Machine.Resumed], or [Machine.Post] when the cause is known already;
+//   - from the timer: [Machine.Tick].
+//
+// After every input, carry out the [Output] before you give the next:
+//
+//	out := m.TakeOutput()
+//	for _, send := range out.Sends {
+//		write(send.To, send.Message) // in this order, and without blocking
+//	}
+//	for _, warning := range out.Warnings {
+//		log(warning)
+//	}
+//	if out.NewNotice {
+//		wakeExecutor() // which asks m.Verdict(turn)
+//	}
+//	callTickAt(out.Deadline)
+//
+// Only Tick concludes an inquiry. New evidence moves the deadline to the present, so a burst of messages is weighed
+// once. Call [Machine.Close] when the rank leaves the group.
+package judge

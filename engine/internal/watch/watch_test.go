@@ -1,0 +1,71 @@
+package watch
+
+import (
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"silvic-net/engine/internal/wire"
+)
+
+func start(t *testing.T, rank int) (w *Watch, alarms <-chan struct{}) {
+	alarm := make(chan struct{}, 16)
+	w = Start(Config{Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute, Alarm: func() { alarm <- struct{}{} }})
+	t.Cleanup(w.Close)
+	return w, alarm
+}
+
+func connect(t *testing.T, a, b *Watch) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer func() { _ = listener.Close() }()
+	dialled, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+	require.NoError(t, err)
+	accepted, err := listener.AcceptTCP()
+	require.NoError(t, err)
+	require.NoError(t, a.Attach(b.Rank, dialled, b.Heartbeat))
+	require.NoError(t, b.Attach(a.Rank, accepted, a.Heartbeat))
+}
+
+func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {
+	waiting, _ := start(t, 0)
+	late, alarms := start(t, 1)
+	connect(t, waiting, late)
+	late.Enter(&wire.Call{Number: 1})
+	late.Leave(Monotonic())
+	waiting.Enter(&wire.Call{Number: 1})
+	turn := waiting.Enter(&wire.Call{Number: 2})
+	waiting.Stalled(time.Minute)
+	select {
+	case <-alarms:
+	case <-time.After(30 * time.Second):
+		t.Fatal("no alarm")
+	}
+	verdict, _ := late.Verdict(turn)
+	require.Contains(t, verdict.Text, "rank 1 (b:1) is alive but has not started call 2; it finished call 1")
+}
+
+func TestAReportDoesNotWaitForTheNextHeartbeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, alarms := start(t, 0)
+		time.Sleep(time.Millisecond)
+		w.Enter(&wire.Call{Count: 5})
+		w.Diverged(1, wire.Call{Count: 6})
+		synctest.Wait()
+		require.Len(t, alarms, 1)
+	})
+}
+
+func TestACallAllocatesNothing(t *testing.T) {
+	w, _ := start(t, 0)
+	call := wire.Call{Number: 1}
+	require.Zero(t, testing.AllocsPerRun(1000, func() {
+		turn := w.Enter(&call)
+		w.Await(1, 0)
+		w.Verdict(turn)
+		w.Leave(Monotonic())
+	}))
+}
