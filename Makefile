@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CORE := silvic_net_py/_core.abi3.so
-CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/*.[ch]) \
+CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/shim/*) \
 	$(filter-out %_test.go,$(shell find engine pybind/bridge -name '*.go' -o -name '*.[sh]'))
 GOLANGCI := .tools/golangci-lint
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
@@ -39,9 +39,9 @@ chaos: $(CORE) .venv/has-tests
 FUZZTIME ?= 150000x
 fuzz: | tools
 	for target in Hello Frame Control; do go test ./engine/internal/wire -run '^$$' -fuzz Fuzz$$target -fuzztime $(FUZZTIME) || exit; done
-	go test ./engine -run '^$$' -fuzz FuzzIncomingFrames -fuzztime $(FUZZTIME)
+	go test ./engine/internal/execute -run '^$$' -fuzz FuzzIncomingFrames -fuzztime $(FUZZTIME)
 
-lint: $(GOLANGCI) .venv/has-lint
+lint: $(CORE) $(GOLANGCI) .venv/has-lint
 	files=$$(gofmt -l engine pybind/bridge) && test -z "$$files" || { echo "run gofmt on: $$files" >&2; exit 1; }
 	$(GOLANGCI) run
 	for system in linux darwin; do for cpu in amd64 arm64; do GOOS=$$system GOARCH=$$cpu go vet ./... || exit; done; done
@@ -67,7 +67,7 @@ bench-trainers: $(CORE) .venv/has-examples .tools/torch/ready
 	PYTHONPATH="$(CURDIR)" .tools/torch/bin/python bench/trainers.py ddp
 
 clean:
-	rm -rf .venv .tools build dist $(CORE)
+	rm -rf .venv .tools build dist silvic_net_py/*.so silvic_net_py/_names.py
 
 tools:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "silvic-net needs Python 3.11 or later: set PYTHON=")'

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
 )
@@ -50,22 +51,22 @@ type Kind uint8
 // The collectives.
 const (
 	// KindAllreduce reduces In into Out, which may be the same memory.
-	KindAllreduce = Kind(wire.Allreduce)
+	KindAllreduce = Kind(call.Allreduce)
 	// KindAllgatherBytes fills Out with each rank's In, each after its length as a little-endian uint64: first this
 	// rank's own, then the previous rank's, and so on backwards round the ring.
-	KindAllgatherBytes = Kind(wire.AllgatherBytes)
+	KindAllgatherBytes = Kind(call.AllgatherBytes)
 	// KindBroadcast copies the root's In to the others' Out. The root's Out may be empty.
-	KindBroadcast = Kind(wire.Broadcast)
+	KindBroadcast = Kind(call.Broadcast)
 	// KindBarrier returns once all ranks have called it.
-	KindBarrier = Kind(wire.Barrier)
+	KindBarrier = Kind(call.Barrier)
 	// KindAllgather fills Out with each rank's In, in rank order.
-	KindAllgather = Kind(wire.Allgather)
+	KindAllgather = Kind(call.Allgather)
 	// KindReduceScatter reduces In, and gives rank r block r, folded from rank r+1 round to r.
-	KindReduceScatter = Kind(wire.ReduceScatter)
+	KindReduceScatter = Kind(call.ReduceScatter)
 	// KindAllgatherObject is KindAllgatherBytes under another name, so that ranks which mix them up fail.
-	KindAllgatherObject = Kind(wire.AllgatherObject)
+	KindAllgatherObject = Kind(call.AllgatherObject)
 	// KindBroadcastObject is the same again, with a root.
-	KindBroadcastObject = Kind(wire.BroadcastObject)
+	KindBroadcastObject = Kind(call.BroadcastObject)
 )
 
 // Call describes a collective over untyped memory. It is for language bindings: see [TCPCollective.Start].
@@ -82,6 +83,19 @@ type Call struct {
 	// multiple of Stride bytes into it.
 	Fold   func(sum, addend []byte)
 	Stride int
+	// Parts continue In, in a call of blocks of any lengths. This rank's block is In and then each of them.
+	Parts [][]byte
+	// Allocate, if set, stands in for Out in a call of blocks of any lengths. It is called once, on any goroutine,
+	// for the memory of the result. That memory opens with two native uint64 for each rank: the offset of its block,
+	// which is a multiple of 64, and the length. The root of a KindBroadcastObject must not read its own block there.
+	Allocate func(size int) ([]byte, error)
+}
+
+func (c *Call) arguments() call.Arguments {
+	return call.Arguments{
+		Kind: wire.Kind(c.Kind), Op: reduce.Op(c.Op), DType: reduce.DType(c.DType), In: c.In, Out: c.Out, Shape: c.Shape,
+		Layout: c.Layout, Root: c.Root, Counts: c.Counts, Fold: c.Fold, Stride: c.Stride, Parts: c.Parts, Allocate: c.Allocate,
+	}
 }
 
 // Progress is the state of a call that has not failed.

@@ -1,13 +1,6 @@
 package engine
 
-import (
-	"fmt"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
-
-	"silvic-net/engine/internal/wire"
-)
+import "unsafe"
 
 // Collective is what a distributed trainer needs of its network. All ranks make the same calls, in the same order,
 // with buffers of the same length. After an error, the contents of the buffer are unspecified.
@@ -50,32 +43,13 @@ func (c *TCPCollective) AllreduceMaxF64(data []float64) error { return Allreduce
 
 // AllgatherBytes implements [Collective].
 func (c *TCPCollective) AllgatherBytes(block []byte, visit func(rank int, block []byte)) error {
-	room, unmap := make([]byte, 4096), func() {}
-	defer func() { unmap() }()
-	progress, err := c.Start(&Call{Kind: KindAllgatherBytes, In: block, Out: room})
-	for err == nil && !progress.Done {
-		if progress.Need == 0 {
-			progress, err = c.Resume(nil)
-			continue
-		}
-		larger, mapErr := mapMemory(progress.Need)
-		if mapErr != nil {
-			c.Abort(fmt.Sprintf("it has no memory for a gather of %d bytes: %v", progress.Need, mapErr))
-		}
-		progress, err = c.Resume(larger)
-		unmap()
-		room, unmap = larger, func() { _ = unix.Munmap(larger) }
-	}
-	if err != nil {
+	var result gathered
+	defer result.free()
+	if err := c.do(&Call{Kind: KindAllgatherBytes, In: block, Allocate: result.allocate}); err != nil {
 		return err
 	}
-	world := c.WorldSize()
-	blocks := make([][]byte, world)
-	for i := range world {
-		blocks[(c.Rank()-i+world)%world], room, _ = wire.SplitBlock(room)
-	}
-	for rank, block := range blocks {
-		visit(rank, block[:len(block):len(block)])
+	for rank := range c.WorldSize() {
+		visit(rank, result.block(rank))
 	}
 	return nil
 }

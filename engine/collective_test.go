@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -207,4 +208,55 @@ func TestBadCallsAreRefusedAndLeaveTheGroupUsable(t *testing.T) {
 		}
 	}
 	requireWorking(t, group)
+}
+
+func TestAGatherIntoOutAsksForRoomAndListsTheBlocksBackwardsRoundTheRing(t *testing.T) {
+	blocks := [][]byte{[]byte("zero"), bytes.Repeat([]byte{1}, 300_000), {}}
+	for _, kind := range []Kind{KindAllgatherBytes, KindAllgatherObject, KindBroadcastObject} {
+		group, outs := newGroup(t, 3, Options{}), make([][]byte, 3)
+		allSucceed(t, together(3, func(r int) error {
+			progress, err := group[r].Start(&Call{Kind: kind, In: blocks[r], Out: make([]byte, 16)})
+			for err == nil && !progress.Done {
+				var larger []byte
+				if progress.Need > 0 {
+					larger = make([]byte, progress.Need)
+					outs[r] = larger
+				}
+				progress, err = group[r].Resume(larger)
+			}
+			return err
+		}))
+		for r, out := range outs {
+			var want []byte
+			for _, owner := range []int{r, (r + 2) % 3, (r + 1) % 3} {
+				want = append(binary.LittleEndian.AppendUint64(want, uint64(len(blocks[owner]))), blocks[owner]...)
+			}
+			require.True(t, bytes.HasPrefix(out, want), "rank %d", r)
+		}
+		requireWorking(t, group)
+	}
+}
+
+func TestABlockInPartsArrivesWhole(t *testing.T) {
+	eachMode(t, func(t *testing.T, options Options) {
+		random := rand.New(rand.NewPCG(4, 0))
+		for _, world := range []int{2, 3} {
+			group := newGroup(t, world, options)
+			for trial := range 20 {
+				var parts [][]byte
+				for range random.IntN(6) {
+					part := asBytes(sample[int32](random, 1+random.IntN(1<<random.IntN(19))))
+					parts = append(parts, part[random.IntN(5):])
+				}
+				kind, results := []Kind{KindAllgatherObject, KindBroadcastObject}[trial%2], make([]gathered, world)
+				allSucceed(t, together(world, func(r int) error {
+					return group[r].do(&Call{Kind: kind, Parts: parts, Allocate: results[r].allocate})
+				}))
+				require.True(t, bytes.Equal(slices.Concat(parts...), results[1].block(0)), "trial %d", trial)
+				for r := range results {
+					results[r].free()
+				}
+			}
+		}
+	})
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/execute"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -54,44 +56,83 @@ func TestCloseReleasesACallOnAnotherGoroutine(t *testing.T) {
 	requireError(t, err, Usage, -1, "closed")
 }
 
-// A peer that holds the token goes on to send nonsense.
-func TestAHugeFrameLengthIsRefusedWithoutAllocating(t *testing.T) {
-	for kind, cause := range map[wire.Kind]Cause{wire.Allreduce: Mismatch, wire.AllgatherBytes: Failure} {
+// heapGrowth is how many bytes the whole process allocates while f runs.
+func heapGrowth(f func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
+}
+
+// A peer that holds the token goes on to send nonsense. The length is one that an allocation could satisfy.
+func TestAHugeLengthIsRefusedWithoutAllocating(t *testing.T) {
+	const huge = 1 << 30
+	prefix := make([]byte, wire.PrefixSize)
+	wire.Prefix{Rank: 1, Length: huge}.Put(prefix)
+	for _, c := range []struct {
+		kind    Kind
+		length  int
+		payload []byte
+		cause   Cause
+		peer    int
+	}{
+		{KindAllreduce, huge, nil, Mismatch, 1},
+		{KindAllgatherBytes, huge, nil, Mismatch, 1},
+		{KindAllgatherBytes, len(prefix), prefix, Failure, -1},
+	} {
 		eachMode(t, func(t *testing.T, options Options) {
-			group := newGroup(t, 2, options)
-			description, call := wire.Call{Number: 1}, Call{Kind: Kind(kind), Op: Sum, DType: Float64, Out: make([]byte, 64)}
-			if kind == wire.Allreduce {
-				call.In = call.Out
-			}
-			require.Nil(t, call.describe(&description, &group[0].x.topology))
+			options.MaxGatherBytes = 1 << 20
+			group, data := newGroup(t, 2, options), make([]byte, 64)
+			request := Call{Kind: c.kind, Op: Sum, DType: Float64, In: data, Out: data, Allocate: func(size int) ([]byte, error) {
+				t.Errorf("the engine asked for %d bytes", size)
+				return nil, errors.ErrUnsupported
+			}}
+			var plan call.Plan
 			var header wire.Header
-			header.SetCall(&description)
-			header.SetLength(1 << 62)
-			_, err := group[1].x.out[0].Move(header[:], nil)
+			arguments := request.arguments()
+			require.NoError(t, plan.Make(&arguments, 1, 1, 2))
+			header.SetCall(&plan.Description)
+			header.SetLength(c.length)
+			_, err := group[1].member.Links.Out[0].Move(header[:], c.payload)
 			require.NoError(t, err)
 
-			progress, err := group[0].Start(&call)
-			require.Zero(t, progress.Need)
-			var e *Error
-			require.ErrorAs(t, err, &e)
-			require.Equal(t, cause, e.Cause)
-			require.ErrorContains(t, err, "461168601842738")
+			require.Less(t, heapGrowth(func() { err = group[0].do(&request) }), uint64(1<<20))
+			requireError(t, err, c.cause, c.peer, "1073741824")
 		})
 	}
 }
 
+// The call must fail at once, though the bytes that are left keep the link from looking empty.
+func TestAPeerThatLeavesLessThanAStrideInSharedMemoryIsLost(t *testing.T) {
+	group := newGroup(t, 3, Options{RingOnly: true})
+	request := Call{Kind: KindReduceScatter, In: make([]byte, 96), Out: make([]byte, 32), Stride: 16, Fold: func(_, _ []byte) {}}
+	var plan call.Plan
+	var header wire.Header
+	arguments := request.arguments()
+	require.NoError(t, plan.Make(&arguments, 1, 2, 3))
+	header.SetCall(&plan.Description)
+	header.SetLength(32)
+	out := group[2].member.Links.Out
+	_, err := out[0].Move(header[:], make([]byte, 24))
+	require.NoError(t, err)
+	out[0].Close()
+	out[0] = nil
+	requireError(t, group[0].do(&request), PeerLost, 2, "broke (EOF)")
+}
+
 func TestABrokenDataLinkBetweenLiveRanksNamesItsEnds(t *testing.T) {
 	group := newGroup(t, 2, Options{TCPOnly: true})
-	broken := group[0].x.out[1]
-	group[0].x.out[1] = nil
+	broken := group[0].member.Links.Out[1]
+	group[0].member.Links.Out[1] = nil
 	broken.Close()
 	requireError(t, sumOf(group[1], 1), PeerLost, 0, "the connection between rank 1 and rank 0")
 }
 
 func TestAPanicInACallFailsTheGroupAndNotTheProcess(t *testing.T) {
 	group := newGroup(t, 2, Options{})
-	hidden := group[0].x.out
-	group[0].x.out = nil
+	hidden := group[0].member.Links.Out
+	group[0].member.Links.Out = nil
 	defer hidden[1].Close()
 	for _, err := range together(2, func(r int) error { return sumOf(group[r], 1) }) {
 		requireError(t, err, Failure, 0, "internal error on rank 0")
@@ -118,15 +159,15 @@ func (b *logBuffer) count(text string) int {
 func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
 
 func TestALongWaitLogsTheLateRankOnce(t *testing.T) {
-	defer func(usual time.Duration) { warnAfter = usual }(warnAfter)
-	warnAfter = 20 * time.Millisecond
+	defer func(usual time.Duration) { execute.WarnAfter = usual }(execute.WarnAfter)
+	execute.WarnAfter = 20 * time.Millisecond
 	var log logBuffer
 	group := newGroup(t, 3, Options{Logger: log.logger()})
 	const warning = "is alive but has not started call 1"
 	allSucceed(t, together(3, func(r int) error {
 		if r == 2 {
 			assert.Eventually(t, func() bool { return log.count(warning) == 2 }, deadline, time.Millisecond)
-			time.Sleep(10 * warnAfter)
+			time.Sleep(10 * execute.WarnAfter)
 		}
 		return sumOf(group[r], 1)
 	}))

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"silvic-net/engine/internal/wait"
 )
 
 // coreTime runs small calls with every rank on one core, and returns how long the ranks had that core. On an idle
@@ -41,15 +43,15 @@ func coreTime(t *testing.T, group []*TCPCollective) time.Duration {
 func TestSpinningDoesNotSlowRanksThatShareACore(t *testing.T) {
 	const world = 8
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * world))
-	usual := spinFor
-	defer func() { spinFor = usual }()
+	usual := wait.SpinFor
+	defer func() { wait.SpinFor = usual }()
 	eachMode(t, func(t *testing.T, options Options) {
 		with, without := time.Hour, time.Hour
 		for range 7 {
 			group := newGroup(t, world, options) // a new one has not yet learnt to skip its spins
-			spinFor = 0
+			wait.SpinFor = 0
 			without = min(without, coreTime(t, group))
-			spinFor = 20 * usual
+			wait.SpinFor = 20 * usual
 			with = min(with, coreTime(t, group))
 		}
 		t.Logf("the calls take %s with spinning and %s without", with, without)

@@ -3,8 +3,6 @@ package engine
 import (
 	"maps"
 	"time"
-
-	"silvic-net/engine/internal/link"
 )
 
 // Stats describes a group's work so far.
@@ -17,25 +15,11 @@ type Stats struct {
 	Transports map[int]string
 }
 
-// Stats returns the figures so far. During a call on another goroutine, it may wait about 150 ms.
+// Stats returns the figures so far. Those of a call in progress may be 150 ms old.
 func (c *TCPCollective) Stats() Stats {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	stats := c.x.stats
-	stats.Transports = maps.Clone(stats.Transports)
-	return stats
-}
-
-func (x *executor) transports() map[int]string {
-	transports := map[int]string{}
-	for _, links := range [][]link.Link{x.out, x.in} {
-		for peer, l := range links {
-			if _, shared := l.(link.Lender); shared && transports[peer] == "" {
-				transports[peer] = "shm"
-			} else if !shared && l != nil {
-				transports[peer] = "tcp"
-			}
-		}
+	t := c.member.Queue.Totals()
+	return Stats{
+		Calls: t.Calls, BytesSent: t.BytesSent, BytesReceived: t.BytesReceived, InCalls: t.InCalls, Waiting: t.Waiting,
+		Transports: maps.Clone(c.member.Transports),
 	}
-	return transports
 }

@@ -1,9 +1,14 @@
-"""Builds silvic_net_py/_core.abi3.so: gopy generates it from pybind/bridge, and Go compiles it.
+"""Builds the three files of silvic_net_py that are not written by hand.
+
+- _core.abi3.so: gopy generates it from pybind/bridge, and Go compiles it.
+- _shim.abi3.so: from pybind/shim.
+- _names.py: the engine's numbers for collectives, operators, dtypes and causes.
 
 `gopy build` itself is of no use here, since it links libpython, rewrites go.mod and bakes in
 absolute paths. So this script patches what `gopy gen` writes, and fails if a patch does not match.
 """
 
+import json
 import os
 import re
 import shlex
@@ -16,8 +21,14 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 GENERATED = HERE / "_gen"
-TARGET = ROOT / "silvic_net_py" / "_core.abi3.so"
+PACKAGE = ROOT / "silvic_net_py"
 OLDEST_PYTHON = "0x030B0000"
+C_FLAGS = [
+    *("-O2", "-std=gnu17", f"-DPy_LIMITED_API={OLDEST_PYTHON}"),
+    f"-I{sysconfig.get_path('include')}",
+]
+# The modules find Python's symbols in the process that loads them.
+LINK_FLAGS = ["-Wl,-undefined,dynamic_lookup"] if sys.platform == "darwin" else []
 
 
 def check_tools() -> None:
@@ -51,22 +62,20 @@ def patch(name: str, *edits: tuple[str, str]) -> None:
     (GENERATED / name).write_text(text)
 
 
-def build() -> Path:
-    """Builds the extension module, and returns its path."""
-    check_tools()
-    flags = ["-O2", "-std=gnu17", "-fexceptions", f"-I{sysconfig.get_path('include')}"]
-    flags += [f"-DPy_LIMITED_API={OLDEST_PYTHON}"]
-    env = os.environ | {"CGO_ENABLED": "1", "CGO_CFLAGS": shlex.join(flags), "GOWORK": "off"}
+def run(*command: str, cwd: Path = GENERATED) -> str:
+    """Runs a step of the build, and returns what it printed."""
+    env = os.environ | {"CGO_ENABLED": "1", "CGO_CFLAGS": shlex.join(C_FLAGS), "GOWORK": "off"}
     env["GOFLAGS"] = f"{go_setting('GOFLAGS')} -buildvcs=false -trimpath"
-    if sys.platform == "darwin":
-        env["CGO_LDFLAGS"] = "-Wl,-undefined,dynamic_lookup"
+    if LINK_FLAGS:
+        env["CGO_LDFLAGS"] = shlex.join(LINK_FLAGS)
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
 
-    def run(*command: str, cwd: Path = GENERATED) -> None:
-        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
 
-    shutil.rmtree(GENERATED, ignore_errors=True)
+def build_core(name: str) -> None:
+    """Builds the module that holds the engine."""
     generate = ["go", "tool", "gopy", "gen", f"-vm={sys.executable}", "-output=pybind/_gen"]
     run(*generate, "-name=core", "-no-make", "-no-warn", "silvic-net/pybind/bridge", cwd=ROOT)
     patch(
@@ -85,24 +94,48 @@ def build() -> Path:
         (r"^(add_checked_\w*function\(mod, .*)\)$", r"\1, unblock_threads=True)"),
         # This check needs the GIL, and the bridge sets no Python errors.
         (r"^.*before_call.write_error_check.*\n", ""),
-        (r'"core_go.h"', '"shim.h"'),
-        (
-            r"^(?=mod.generate)",
-            "mod.after_init.write_code('if (silvic_add_shim(m)) return NULL;')\n",
-        ),
+        # The generated code needs stdlib.h, which the limited API leaves out.
+        (r"^(?=mod.generate)", "mod.add_include('<stdlib.h>')\n"),
     )
     run("go", "tool", "goimports", "-w", "core.go")
     header = ["-objdir", "_obj", "-exportheader", "core_go.h"]
-    run("go", "tool", "cgo", *header, "--", *flags, "core.go")
+    run("go", "tool", "cgo", *header, "--", *C_FLAGS, "core.go")
     run(sys.executable, "build.py")
     patch("core.c", (r"^typedef PyAsyncMethods\* cmpfunc;\n", ""))
-    for source in HERE.glob("*.[ch]"):
-        shutil.copy(source, GENERATED)
-    run("go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", TARGET.name, ".")
-    # A rename leaves the old file whole for any process that has it loaded.
-    (GENERATED / TARGET.name).replace(TARGET)
+    run("go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", name, ".")
+
+
+def build_shim(name: str) -> None:
+    """Builds the module that passes buffers to the engine."""
+    # LightGBM's C++ exceptions unwind through its callbacks.
+    flags = [*C_FLAGS, *LINK_FLAGS, "-fexceptions", "-fvisibility=hidden", "-fPIC", "-shared"]
+    sources = sorted(str(path.relative_to(ROOT)) for path in HERE.glob("shim/*.c"))
+    run(*shlex.split(go_setting("CC")), *flags, "-o", str(GENERATED / name), *sources, cwd=ROOT)
+
+
+def build_names(name: str) -> None:
+    """Writes the engine's tables as Python. Those with a class's name become classes."""
+    lines = ['"""The engine\'s numbers. pybind/extension.py writes this file."""']
+    for title, table in json.loads(run("go", "run", "./engine/internal/names", cwd=ROOT)).items():
+        if title.isupper():
+            lines.append(f"{title} = {table}")
+        else:
+            lines += [f"class {title}:", *(f"    {key.upper()} = {n}" for key, n in table.items())]
+    (GENERATED / name).write_text("\n".join(lines) + "\n")
+
+
+def build() -> list[str]:
+    """Builds the files, and returns their names."""
+    check_tools()
+    shutil.rmtree(GENERATED, ignore_errors=True)
+    steps = {"_core.abi3.so": build_core, "_shim.abi3.so": build_shim, "_names.py": build_names}
+    for name, step in steps.items():
+        step(name)
+    for name in steps:
+        # A rename leaves the old file whole for any process that has it loaded.
+        (GENERATED / name).replace(PACKAGE / name)
     shutil.rmtree(GENERATED)
-    return TARGET
+    return list(steps)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Has hatchling build the extension module into every wheel."""
+"""Has hatchling build the extension modules into every wheel."""
 
 import runpy
 import sysconfig
@@ -9,11 +9,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 class ExtensionHook(BuildHookInterface):  # type: ignore[type-arg]  # its arity varies by version
-    """Builds the module, and tags the wheel for CPython 3.11 and later."""
+    """Builds the modules, and tags the wheel for CPython 3.11 and later."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         """Runs before the wheel's files are collected."""
         built = runpy.run_path(str(Path(self.root, "pybind", "extension.py")))["build"]()
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data["artifacts"].append(f"/silvic_net_py/{built.name}")
+        build_data["artifacts"].extend(f"/silvic_net_py/{name}" for name in built)
         build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")

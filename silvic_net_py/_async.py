@@ -1,21 +1,25 @@
 """The futures of async calls, which the engine runs in order without the GIL."""
 
 import asyncio
-import collections
 import concurrent.futures
+import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from . import _native
+from . import _native, _shim
 from ._errors import SilvicError
-from ._staging import Staged
+from ._holds import Hold
+from ._prepare import Prepared
+
+if TYPE_CHECKING:
+    from ._member import Member
 
 _T = TypeVar("_T")
 
-_ATTEND_EVERY = 0.1
+_PAUSE_EVERY = 0.1
 
 
 class Future(concurrent.futures.Future[_T]):
@@ -41,9 +45,9 @@ class Future(concurrent.futures.Future[_T]):
         self._pending.settle_from_callback(self, deadline)
         while not self.done() and (left := deadline - time.monotonic()) > 0:
             try:
-                super().exception(min(left, _ATTEND_EVERY))
+                super().exception(min(left, _PAUSE_EVERY))
             except TimeoutError:
-                self._pending.attend()
+                _native.on_pause(self._pending.handle)
         error = super().exception(0)
         self._was_read = True
         return error
@@ -53,54 +57,61 @@ class Future(concurrent.futures.Future[_T]):
             _native.log.warning("an async call failed, and nothing read its future: %s", error)
 
 
-Call = tuple[Future[Any], Staged, Callable[[int], Exception]]
+class _Unfinished(NamedTuple):
+    group: "Member"
+    call: Prepared
+    hold: Hold
+    future: Future[Any]
 
 
 class Pending:
     """A group's unfinished async calls. A thread settles them, and ends when there are none."""
 
     def __init__(self, handle: int) -> None:
-        self._handle = handle
+        self.handle = handle
+        self._ids = itertools.count(1)
         self._lock = threading.RLock()
-        self._calls: collections.deque[Call] = collections.deque()
+        self._calls: dict[int, _Unfinished] = {}  # by id
         self._thread: threading.Thread | None = None
 
-    def unfinished(self) -> collections.deque[Call]:
+    def unfinished(self) -> list[Prepared]:
         """The calls whose results are not yet in the caller's buffers."""
-        return self._calls.copy()
+        return [entry.call for entry in self._calls.copy().values()] if self._calls else []
 
-    def add(
-        self, staged: Staged, submit: Callable[[], None], explain: Callable[[int], Exception]
-    ) -> Future[Any]:
-        """Submits a call, and holds its buffers until it is over. `explain` redeems a ticket."""
+    def add(self, group: "Member", call: Prepared) -> Future[Any]:
+        """Submits a call, and holds its buffers until it is over."""
         future: Future[Any] = Future(self)
         with self._lock:
-            if self._thread is None:
-                thread = threading.Thread(target=self._settle, daemon=True)
-                thread.start()
-                self._thread = thread
+            call_id = next(self._ids)
+            self._calls[call_id] = _Unfinished(group, call, call.hold(for_good=True), future)
+            group._copies_pending += call.copies_back
             try:
-                self._calls.append((future, staged, explain))
-                submit()
+                call.submit(group, call_id)
+                if self._thread is None:
+                    thread = threading.Thread(target=self._settle, daemon=True)
+                    thread.start()
+                    self._thread = thread
             except BaseException as error:
                 # After anything but a refusal, the engine may or may not have the call.
-                if not isinstance(error, SilvicError | TypeError):
-                    _native.abort(self._handle, f"it was interrupted by {type(error).__name__}")
-                self._calls.pop()
+                if not isinstance(error, SilvicError):
+                    _native.abort(self.handle, f"it was interrupted by {type(error).__name__}")
+                self._forget(call_id)
                 raise
         self.settle_from_callback(future)  # now, since torch's callbacks wait for it inside C++
         return future
 
-    def attend(self) -> None:
-        """Aborts the group if the calling thread's Ray task was cancelled."""
-        _native.attend(self._handle, _native.AGAIN)
+    def _forget(self, call_id: int) -> None:
+        with self._lock:
+            entry = self._calls.pop(call_id)
+            entry.group._copies_pending -= entry.call.copies_back
+        entry.hold.release()
 
     def settle_from_callback(self, future: Future[Any], deadline: float = math.inf) -> None:
         """A callback holds up the one thread that settles futures, so it must do that work."""
         while self._thread is threading.current_thread() and not future.done():
             if time.monotonic() >= deadline:
                 return
-            self._try_oldest()
+            self._settle_next()
 
     def _settle(self) -> None:
         while True:
@@ -108,20 +119,24 @@ class Pending:
                 if not self._calls:
                     self._thread = None
                     return
-            self._try_oldest()
+            self._settle_next()
 
-    def _try_oldest(self) -> None:
-        """Waits a moment for the oldest call, and settles it if it is over."""
-        if (status := _native.core.bridge_Collect(self._handle)) > _native.DONE:
-            if status == _native.NEWS:
-                _native.forward_logs()
-            return
-        future, staged, explain = self._calls[0]
+    def _settle_next(self) -> None:
+        """Waits a moment for a call to end, and settles its future."""
+        call_id, ticket, logs_pending = _shim.collect(self.handle)
+        if logs_pending:
+            _native.forward_logs()
+        with self._lock:
+            if ticket and not call_id:  # the group is closed, so every call that is left has failed
+                call_id = min(self._calls, default=0)
+            if call_id not in self._calls:
+                return
+            group, call, _, future = self._calls[call_id]
         try:
-            outcome = explain(status) if status else staged.finish()
+            outcome = group._explain(ticket) if ticket else call.finish()
         except Exception as error:
             outcome = error
-        self._calls.popleft()  # only now, since it was unfinished while its result was copied back
+        self._forget(call_id)  # only now, since it was unfinished while its result was copied back
         settle = future.set_exception if isinstance(outcome, Exception) else future.set_result
         try:
             settle(outcome)

@@ -1,6 +1,7 @@
 """The way into the Go engine: loading it, owning its handles, and keeping out after a fork."""
 
 import contextlib
+import ctypes
 import importlib
 import json
 import logging
@@ -10,20 +11,17 @@ import weakref
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _errors
+from . import _errors, _limits, _shim
+from ._names import Cause
 
-# The statuses of pybind/bridge/bridge.go. A larger one is the size of buffer that a gather needs.
-DONE, AGAIN, NEWS, UNUSUAL = range(4)
-
-# By engine.Cause, from 1.
-_ERRORS = (
-    _errors.CollectiveError,
-    _errors.RendezvousError,
-    _errors.PeerLostError,
-    _errors.MismatchError,
-    _errors.CollectiveTimeoutError,
-    _errors.AbortedError,
-)
+_ERRORS = {
+    Cause.FAILURE: _errors.CollectiveError,
+    Cause.RENDEZVOUS: _errors.RendezvousError,
+    Cause.PEER_LOST: _errors.PeerLostError,
+    Cause.MISMATCH: _errors.MismatchError,
+    Cause.TIMEOUT: _errors.CollectiveTimeoutError,
+    Cause.ABORTED: _errors.AbortedError,
+}
 
 log = logging.getLogger("silvic_net_py")
 
@@ -41,8 +39,15 @@ def load() -> ModuleType:
             'start the process with multiprocessing\'s "spawn" method instead'
         )
     if _module is None:
-        _check_descriptors()
-        _module = importlib.import_module("._core", __package__)
+        _limits.check()
+        module = importlib.import_module("._core", __package__)
+        library = ctypes.CDLL(module.__file__)
+        start, resume, skip, collect, abort = (
+            ctypes.cast(library[f"bridge_{name}"], ctypes.c_void_p).value
+            for name in ("Start", "Resume", "Skip", "Collect", "Abort")
+        )
+        _shim.attach(start, resume, skip, collect, abort, on_pause)
+        _module = module
     return _module
 
 
@@ -61,25 +66,13 @@ else:
     core = _Lazy()
 
 
-def _check_descriptors() -> None:
-    """Go's runtime would end the process if it found no descriptors as it started."""
-    with contextlib.ExitStack() as stack:
-        try:
-            for _ in range(4):
-                stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
-        except OSError as error:
-            raise _errors.RendezvousError(
-                f"cannot load the engine: {error.strerror}; raise the limit (ulimit -n)"
-            ) from error
-
-
 def take_error(ticket: int) -> _errors.SilvicError:
     """The exception that a negative result stands for."""
     failure = json.loads(core.bridge_TakeError(ticket))
     forward_logs()
-    if not failure["Cause"]:
+    if failure["Cause"] == Cause.USAGE:
         return _errors.UsageError(failure["Message"])
-    return _ERRORS[failure["Cause"] - 1](
+    return _ERRORS[failure["Cause"]](
         failure["Message"],
         rank=failure["Rank"] if failure["Rank"] >= 0 else None,
         peer=failure["Peer"] if failure["Peer"] >= 0 else None,
@@ -106,9 +99,9 @@ def abort(handle: int, reason: str) -> None:
     core.bridge_Abort(handle, text, False)
 
 
-def attend(handle: int, status: int) -> None:
+def on_pause(handle: int, logs_pending: bool = False) -> None:
     """Does what a paused call needs of Python, beside running signal handlers."""
-    if status == NEWS:
+    if logs_pending:
         forward_logs()
     if _ray_task_is_cancelled():
         abort(handle, "its Ray task was cancelled")

@@ -75,11 +75,11 @@ class Forming:
 
     def poll(self) -> bool:
         """Waits up to 50 ms, and tells whether the group has formed. Raises if it never will."""
-        status = _native.check(_native.core.bridge_AwaitConnect(self.handle.number))
+        formed = bool(_native.check(_native.core.bridge_AwaitConnect(self.handle.number)))
         _native.forward_logs()
-        if status == _native.DONE:
+        if formed:
             self.handle.note_sockets()
-        return status == _native.DONE
+        return formed
 
     def give_up(self, reason: str) -> None:
         """Stops, and tells the ranks that it has reached why."""

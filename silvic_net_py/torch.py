@@ -10,6 +10,7 @@ from typing import Any as _Any
 
 from ._collective import TcpCollective as _TcpCollective
 from ._extras import require as _require
+from ._member import collective as _collective
 from ._options import new_token as _new_token
 from ._registry import of_torch as _of_torch
 from ._rendezvous import Listener as _Listener
@@ -91,21 +92,25 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
         self._group = group
         self._name = ""
 
+    @_collective
     def allreduce(self, tensors: _Any, opts: _Any = None) -> _Work:
         tensor = _only(tensors)
         if getattr(opts, "asyncOp", True):
             return _Work([tensor], self._group.allreduce_async(tensor, _op(opts, tensor)))
         return _Work([self._group.allreduce(tensor, _op(opts, tensor))])
 
+    @_collective
     def broadcast(self, tensors: _Any, opts: _Any = 0) -> _Work:
         return _Work([self._group.broadcast(_only(tensors), getattr(opts, "rootRank", opts))])
 
+    @_collective
     def allgather(self, outputs: _Any, tensors: _Any, opts: _Any = None) -> _Work:
         blocks = self._group.allgather(_only(tensors))
         for output, block in zip(_only(outputs), blocks, strict=True):
             _fill(output, block)
         return _Work(_only(outputs))
 
+    @_collective
     def all_gather_single(self, output: _Any, tensor: _Any, opts: _Any = None) -> _Work:
         if output.is_contiguous() and output.numel() == self.size() * tensor.numel():
             self._group.allgather(tensor, out=output.detach().view(self.size(), *tensor.shape))
@@ -113,6 +118,7 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
             _fill(output, self._group.allgather(tensor))
         return _Work([output])
 
+    @_collective
     def reduce_scatter(self, outputs: _Any, inputs: _Any, opts: _Any = None) -> _Work:
         output, blocks = _only(outputs), [block.reshape(-1) for block in _only(inputs)]
         counts = [len(block) for block in blocks]
@@ -121,6 +127,7 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
         )
         return _Work([output])
 
+    @_collective
     def reduce_scatter_single(self, output: _Any, tensor: _Any, opts: _Any = None) -> _Work:
         _fill(output, self._group.reduce_scatter(tensor, _op(opts, tensor)))
         return _Work([output])
@@ -129,6 +136,7 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
     _allgather_base = all_gather_single
     _reduce_scatter_base = reduce_scatter_single
 
+    @_collective
     def barrier(self, opts: _Any = None) -> _Work:
         self._group.barrier()
         return _Work([])
@@ -164,7 +172,7 @@ def _refusal(name: str) -> _Callable[..., None]:
     def refuse(*_: object, **__: object) -> None:
         raise NotImplementedError(f"the silvic backend does not support {name}")
 
-    return refuse
+    return refuse if name.startswith(("send", "recv")) else _collective(refuse)
 
 
 def _listen(store: _Any) -> _Listener:

@@ -206,7 +206,7 @@ def test_callbacks_see_the_metrics_of_all_shards_and_stop_together(pair):  # on 
 def aborting_at(number, group, wrappers):
     """Aborts the group just before one of its calls, whether LightGBM or Python makes it."""
     library = lgb.basic._LIB
-    real_init, real_call = library.LGBM_NetworkInitWithFunctions, group._call
+    real_init, real_call = library.LGBM_NetworkInitWithFunctions, group._submit
 
     def strike():
         if group.stats().calls == number - 1:
@@ -223,7 +223,7 @@ def aborting_at(number, group, wrappers):
         return real_init(world, rank, wrappers.reduce_scatter, wrappers.allgather)
 
     with mock.patch.object(library, "LGBM_NetworkInitWithFunctions", init):
-        group._call = call
+        group._submit = call
         yield
 
 

@@ -1,8 +1,9 @@
 // Package bridge is the flat facade over the engine from which gopy generates the Python module. It is private to
 // silvic_net_py, and changes with it.
 //
-// Only integers and strings cross, since gopy leaks or crashes on most else. Objects go by handle, and a function
-// that can fail returns a negative ticket, which TakeError exchanges for the details.
+// Only integers and strings cross, since gopy leaks or crashes on most else. Objects go by handle, and an error
+// by a negative ticket, which TakeError exchanges for the details. A collective is described by the address of a
+// struct, which request.h defines.
 package bridge
 
 import (
@@ -14,14 +15,6 @@ import (
 	"time"
 
 	"silvic-net/engine"
-)
-
-// What a call returns when it has not failed. Any larger value is the size of buffer that a gather needs.
-const (
-	done    = 0
-	again   = 1 // check for signals, then resume
-	news    = 2 // the same, and there are log records to take
-	unusual = 3 // the engine does not know the dtype, or cannot reduce it so; nothing has happened
 )
 
 // pauseEvery is the longest that a function here waits before it lets Python check for signals.
@@ -68,17 +61,12 @@ func ticketFor(err error, cause engine.Cause) int64 {
 
 func closedTicket() int64 { return ticketFor(errors.New("the group is closed"), engine.Usage) }
 
-// guard is deferred by each entry point, so that no panic reaches Python.
-func guard(result *int64) {
-	if p := recover(); p != nil && result != nil {
-		*result = ticket(fmt.Errorf("internal error: %v", p))
-	}
-}
+func panicError(p any) error { return fmt.Errorf("internal error: %v", p) }
 
-// survive does the same for a goroutine.
-func survive(err *error) {
-	if p := recover(); p != nil {
-		*err = fmt.Errorf("internal error: %v", p)
+// recoverPanic is deferred by each entry point, so that no panic reaches Python.
+func recoverPanic(result *int64) {
+	if p := recover(); p != nil && result != nil {
+		*result = ticket(panicError(p))
 	}
 }
 
@@ -95,7 +83,7 @@ func TakeError(ticket int64) string {
 
 // Descriptors lists, as JSON, the sockets of a listener or a group.
 func Descriptors(handle int64) string {
-	defer guard(nil)
+	defer recoverPanic(nil)
 	var fds []int
 	if listener, ok := load[*engine.Listener](handle); ok {
 		fds = listener.Descriptors()
@@ -105,9 +93,18 @@ func Descriptors(handle int64) string {
 	return encode(append([]int{}, fds...))
 }
 
+// Stats returns a group's figures as JSON, or nothing if it is closed.
+func Stats(handle int64) string {
+	defer recoverPanic(nil)
+	if g, ok := formed(handle); ok {
+		return encode(g.Stats())
+	}
+	return ""
+}
+
 // Close closes a listener or a group, and forgets its handle.
 func Close(handle int64) {
-	defer guard(nil)
+	defer recoverPanic(nil)
 	if object, ok := load[interface{ Close() error }](handle); ok {
 		_ = object.Close()
 		objects.Delete(handle)

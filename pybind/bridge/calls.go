@@ -1,132 +1,128 @@
 package bridge
 
+/*
+#include "request.h"
+
+static void apply(uintptr_t reducer, const void *source, void *destination, int type_size, int32_t bytes) {
+	((void (*)(const void *, void *, int, int32_t))reducer)(source, destination, type_size, bytes);
+}
+*/
+import "C"
+
 import (
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"silvic-net/engine"
 )
 
-// view is memory that the shim holds, through the buffer protocol, until the call is over.
-func view[T any](address, length int64) []T {
-	if address == 0 {
+func view[T any](s C.silvic_span) []T {
+	if s.address == 0 {
 		return nil
 	}
-	return unsafe.Slice((*T)(unsafe.Add(nil, address)), length)
+	return unsafe.Slice((*T)(unsafe.Add(nil, s.address)), s.length)
 }
 
-// firstOpaque is the lowest format that is no character, but the checksum of a type that is only moved.
-const firstOpaque = 256
-
-// async is added to a kind, to queue the call and return at once.
-const async = 0x100
-
-var (
-	signed   = [...]engine.DType{1: engine.Int8, 2: engine.Int16, 4: engine.Int32, 8: engine.Int64}
-	unsigned = [...]engine.DType{1: engine.Uint8, 2: engine.Uint16, 4: engine.Uint32, 8: engine.Uint64}
-)
-
-// dtypeOf reads a format character of Python's struct module, or 'E' for bfloat16.
-func dtypeOf(format, size int64) (engine.DType, bool) {
-	switch format {
-	case '?':
-		return engine.Bool, size == 1
-	case 'e':
-		return engine.Float16, size == 2
-	case 'E':
-		return engine.BFloat16, size == 2
-	case 'f':
-		return engine.Float32, size == 4
-	case 'd':
-		return engine.Float64, size == 8
-	case 'b', 'h', 'i', 'l', 'q', 'n':
-		return signed[size], true
-	case 'B', 'H', 'I', 'L', 'Q', 'N':
-		return unsigned[size], true
-	}
-	return engine.Opaque, format >= firstOpaque
+func requestAt(address int64) *C.silvic_request {
+	return (*C.silvic_request)(unsafe.Add(nil, address))
 }
 
-// Start begins a call. counts, in, out and shape are addresses.
-func Start(handle, kind, op, format, root, counts, size, in, inLength, out, outLength, shape, dimensions int64) (result int64) {
-	defer guard(&result)
-	g, ok := formed(handle)
+// Start submits the call that a request describes. A blocking one must then be resumed until it is over.
+func Start(request int64) (status int64) {
+	r := requestAt(request)
+	defer failOnPanic(r, &status)
+	g, ok := formed(int64(r.handle))
 	if !ok {
-		return closedTicket()
+		return fail(r, closedTicket())
 	}
 	call := engine.Call{
-		Kind: engine.Kind(kind &^ async), Op: engine.Op(op), Root: int(root), Counts: view[int](counts, int64(g.WorldSize())),
-		In: view[byte](in, inLength), Out: view[byte](out, outLength), Shape: view[int](shape, dimensions),
+		Kind: engine.Kind(r.kind), Op: engine.Op(r.op), DType: engine.DType(r.dtype), Layout: uint64(r.layout), Root: int(r.root),
+		In: view[byte](r.in), Out: view[byte](r.out), Shape: view[int](r.shape), Counts: view[int](r.counts),
 	}
-	if dimensions == 0 {
-		call.Shape = []int{}
+	if r.gathers_blocks != 0 {
+		call.Allocate = func(size int) ([]byte, error) { return allocate(r, size) }
+		for _, part := range view[C.silvic_span](r.parts) {
+			call.Parts = append(call.Parts, view[byte](part))
+		}
 	}
-	if format >= firstOpaque {
-		call.Layout = uint64(format)
+	if r.reducer != 0 {
+		call.Stride = 2 * int(r.type_size) // some reducers step by twice the size that they are given
+		call.Fold = func(sum, addend []byte) {
+			C.apply(r.reducer, unsafe.Pointer(&addend[0]), unsafe.Pointer(&sum[0]), r.type_size, C.int32_t(len(sum)))
+		}
 	}
-	call.DType, ok = dtypeOf(format, size)
-	switch {
-	case !ok || op != 0 && !call.Op.Reduces(call.DType):
-		return unusual
-	case kind&async != 0:
-		g.enqueue(keep(call))
-		return done
+	if id := int64(r.id); id != 0 {
+		return answer(r, true, g.Submit(&call, func(err error) { g.outcomes.add(id, err) }))
 	}
-	return g.start(&call)
+	progress, err := g.Start(&call)
+	return answer(r, progress.Done, err)
 }
 
-func (g *group) start(call *engine.Call) int64 {
-	if g.queue.active.Load() {
-		return g.startAfterQueue(keep(*call))
+func allocate(r *C.silvic_request, size int) ([]byte, error) {
+	if size <= int(r.out.length) {
+		return view[byte](r.out), nil
 	}
-	return status(g.Start(call))
+	address, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err == nil {
+		r.mapped = C.silvic_span{address: C.uintptr_t(uintptr(address)), length: C.int64_t(size)}
+	}
+	return view[byte](r.mapped), err
 }
 
-// Resume continues a call, with the larger buffer that it asked for, if any.
-func Resume(handle, out, outLength int64) (result int64) {
-	defer guard(&result)
-	g, ok := formed(handle)
-	switch {
-	case !ok:
-		return closedTicket()
-	case g.queue.deferred.Load() != nil:
-		return g.startDeferred()
-	}
-	return status(g.Resume(view[byte](out, outLength)))
+// Resume continues a blocking call after a pause.
+func Resume(request int64) (status int64) {
+	return withGroup(request, func(g *group, _ *C.silvic_request) (bool, error) {
+		progress, err := g.Resume(nil)
+		return progress.Done, err
+	})
 }
 
 // Skip counts a call that Python refused.
-func Skip(handle int64) (result int64) {
-	defer guard(&result)
-	g, ok := formed(handle)
-	switch {
-	case !ok:
-		return closedTicket()
-	case g.queue.active.Load():
-		g.enqueue(nil)
-		return done
-	}
-	return status(engine.Progress{Done: true}, g.Skip())
+func Skip(request int64) (status int64) {
+	return withGroup(request, func(g *group, _ *C.silvic_request) (bool, error) { return true, g.Skip() })
 }
 
-// Stats returns a group's figures as JSON, or nothing if it is closed.
-func Stats(handle int64) string {
-	defer guard(nil)
-	if g, ok := formed(handle); ok {
-		return encode(g.Stats())
-	}
-	return ""
+// Collect waits a moment for an async call to end, and gives its id with its outcome. If the group is closed, it
+// fails with no id.
+func Collect(request int64) (status int64) {
+	return withGroup(request, func(g *group, r *C.silvic_request) (bool, error) {
+		outcome, found := g.outcomes.take()
+		r.id = C.int64_t(outcome.id)
+		return found, outcome.err
+	})
 }
 
-func status(progress engine.Progress, err error) int64 {
+func withGroup(request int64, act func(*group, *C.silvic_request) (done bool, err error)) (status int64) {
+	r := requestAt(request)
+	defer failOnPanic(r, &status)
+	g, ok := formed(int64(r.handle))
+	if !ok {
+		return fail(r, closedTicket())
+	}
+	done, err := act(g, r)
+	return answer(r, done, err)
+}
+
+func answer(r *C.silvic_request, done bool, err error) (status int64) {
 	switch {
 	case err != nil:
-		return ticket(err)
-	case progress.Done:
-		return done
-	case progress.Need > 0:
-		return int64(progress.Need)
-	case hasLogs():
-		return news
+		return fail(r, ticket(err))
+	case done:
+		return C.SILVIC_DONE
+	case logsPending():
+		r.logs_pending = 1
 	}
-	return again
+	return C.SILVIC_PAUSED
+}
+
+func fail(r *C.silvic_request, ticket int64) (status int64) {
+	r.error = C.int64_t(ticket)
+	return C.SILVIC_FAILED
+}
+
+func failOnPanic(r *C.silvic_request, status *int64) {
+	if p := recover(); p != nil {
+		*status = fail(r, ticket(panicError(p)))
+	}
 }

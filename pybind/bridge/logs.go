@@ -27,7 +27,7 @@ func (logHandler) Handle(_ context.Context, r slog.Record) error {
 	return nil
 }
 
-func hasLogs() bool { return len(records) > 0 }
+func logsPending() bool { return len(records) > 0 }
 
 // TakeLogs returns, as JSON, what has been logged since it was last called.
 func TakeLogs() string {

@@ -17,7 +17,7 @@ import (
 
 // Bind returns the handle of a listener, given a JSON request.
 func Bind(request string) (result int64) {
-	defer guard(&result)
+	defer recoverPanic(&result)
 	var r struct {
 		Host       string
 		Advertised *string
@@ -84,7 +84,7 @@ type group struct {
 	settled chan struct{} // closed once one of the next two is set
 	err     error
 	*engine.TCPCollective
-	queue queue
+	outcomes outcomes
 }
 
 // recent spares the calls of a group that has formed a look-up in the map.
@@ -112,7 +112,7 @@ func formed(handle int64) (*group, bool) {
 
 // Connect starts to form a group in the background, given a JSON request, and returns its handle.
 func Connect(listenerHandle int64, request string) (result int64) {
-	defer guard(&result)
+	defer recoverPanic(&result)
 	var r struct {
 		engine.Options
 		Rank      int
@@ -128,32 +128,36 @@ func Connect(listenerHandle int64, request string) (result int64) {
 	}
 	r.Logger = slog.New(logHandler{})
 	ctx, cancel := context.WithCancelCause(context.Background())
-	g := &group{cancel: cancel, settled: make(chan struct{})}
+	g := &group{cancel: cancel, settled: make(chan struct{}), outcomes: outcomes{arrived: make(chan struct{}, 1)}}
 	g.handle = store(g)
 	go func() {
 		defer close(g.settled)
-		defer survive(&g.err)
+		defer func() {
+			if p := recover(); p != nil {
+				g.err = panicError(p)
+			}
+		}()
 		g.TCPCollective, g.err = engine.Connect(ctx, listener, r.Rank, r.Addresses, r.Token, r.Options)
 	}()
 	return g.handle
 }
 
-// AwaitConnect waits a moment for a group to form.
+// AwaitConnect waits a moment for a group to form. It returns 1 if it has, and 0 if not yet.
 func AwaitConnect(handle int64) (result int64) {
-	defer guard(&result)
+	defer recoverPanic(&result)
 	g, ok := load[*group](handle)
 	if !ok {
 		return closedTicket()
 	}
 	select {
 	case <-time.After(pauseEvery):
-		return again
+		return 0
 	case <-g.settled:
 	}
 	if g.err != nil {
 		return ticket(g.err)
 	}
-	return done
+	return 1
 }
 
 // stopForming reports whether the group formed all the same.
@@ -172,10 +176,9 @@ func (g *group) Close() error {
 
 // Abort aborts a group, formed or not. Once it returns, the engine has let go of all buffers.
 func Abort(handle int64, reason string) {
-	defer guard(nil)
+	defer recoverPanic(nil)
 	if g, ok := load[*group](handle); ok && g.stopForming(reason) {
 		g.Abort(reason)
-		g.queue.deferred.Store(nil)
 	}
 }
 

@@ -1,4 +1,4 @@
-"""Hands LightGBM the native callbacks of pybind/lightgbm.c."""
+"""Hands LightGBM the native callbacks of pybind/shim/lightgbm.c."""
 
 import contextlib
 import ctypes
@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from lightgbm.basic import _safe_call
 from lightgbm.libpath import _LIB
 
-from .. import _native
+from .. import _native, _shim
 from .._collective import TcpCollective
 from .._errors import UsageError
+from .._names import Kind
 
 # std::__throw_runtime_error, as libstdc++ and libc++ name it.
 _THROWERS = ("_ZSt21__throw_runtime_errorPKc", "_ZNSt3__121__throw_runtime_errorEPKc")
@@ -25,13 +26,14 @@ def _thrower() -> int:
 @contextlib.contextmanager
 def over(group: TcpCollective) -> Iterator[None]:
     """Has LightGBM use the group, on this thread. A collective that fails raises its own error."""
-    core = _native.core
-    callbacks = core.lightgbm_begin(group._number, group.rank, _thrower(), _native.attend)
+    _native.load()  # which refuses a forked child
+    kinds = Kind.REDUCE_SCATTER, Kind.ALLGATHER
+    callbacks = _shim.lightgbm_begin(group._number, group.rank, _thrower(), *kinds)
     try:
         pointers = map(ctypes.c_void_p, callbacks)
         _safe_call(_LIB.LGBM_NetworkInitWithFunctions(group.world_size, group.rank, *pointers))
         yield
     finally:
         _LIB.LGBM_NetworkFree()
-        if status := core.lightgbm_end():
-            group._raise(status)
+        if ticket := _shim.lightgbm_end():
+            group._raise(ticket)

@@ -10,10 +10,12 @@ import numpy as np
 
 from .._collective import TcpCollective
 from .._errors import UsageError, summarize
+from .._member import collective
 from . import _checks, _network
 from ._bins import CheckBins
 
 
+@collective
 def train(
     group: TcpCollective,
     params: dict[str, Any],

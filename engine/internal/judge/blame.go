@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -33,10 +34,10 @@ func blameMismatch(turn uint64, calls map[int]wire.Call, roster Roster) wire.Not
 	}
 	parts := make([]string, len(groups))
 	for i, ranks := range groups {
-		call := calls[ranks[0]]
-		parts[i] = fmt.Sprintf("%s called %s", roster.list(ranks), call)
+		made := calls[ranks[0]]
+		parts[i] = fmt.Sprintf("%s called %s", roster.list(ranks), call.Format(made))
 		if len(numbers) > 1 {
-			parts[i] += fmt.Sprintf(" as call %d", call.Number)
+			parts[i] += fmt.Sprintf(" as call %d", made.Number)
 		}
 	}
 	notice.Text = "the ranks made different calls: " + strings.Join(parts, "; ")

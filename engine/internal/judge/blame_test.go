@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -24,7 +25,7 @@ func TestTheOddOneOutStandsAloneAgainstSeveral(t *testing.T) {
 	} {
 		calls := map[int]wire.Call{}
 		for rank, count := range c.counts {
-			calls[rank] = wire.Call{Kind: wire.Allreduce, Count: count}
+			calls[rank] = wire.Call{Kind: call.Allreduce, Count: count}
 		}
 		notice := blameMismatch(1, calls, roster)
 		require.Equal(t, c.culprit, notice.Culprit, c.counts)

@@ -9,7 +9,7 @@
 // A turn counts the calls that really ran, so it is the same on all ranks. A notice says that the group cannot
 // complete a turn or any later one, and why. Every notice floods to all ranks. A verdict is the notice that fails a
 // given turn. A roll call asks every rank for its position. An inquiry is the wait for evidence between a report from
-// the executor and the notice that explains it.
+// the runner and the notice that explains it.
 //
 // # Use
 //
@@ -21,7 +21,7 @@
 // The [Moment] is all that the Machine knows of the time and of its own rank. Feed it one input at a time:
 //
 //   - from a connection: [Machine.Receive] and [Machine.Disconnected];
-//   - from the executor: [Machine.Broken], [Machine.Diverged], [Machine.Stalled], [Machine.Slow] and
+//   - from the runner: [Machine.Broken], [Machine.Diverged], [Machine.Stalled], [Machine.Slow] and
 //     [Machine.Resumed], or [Machine.Post] when the cause is known already;
 //   - from the timer: [Machine.Tick].
 //

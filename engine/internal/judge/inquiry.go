@@ -20,7 +20,7 @@ const (
 // reviewEvery is how often an inquiry is reviewed while no evidence arrives.
 const reviewEvery = rollCallEvery / 4
 
-// inquiry looks into something that the executor reported. A new report replaces it.
+// inquiry looks into something that the runner reported. A new report replaces it.
 type inquiry struct {
 	turn       uint64
 	deadline   time.Duration

@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -14,7 +15,7 @@ const (
 	heartbeat = 4 * time.Second
 )
 
-// ring simulates the machines of a group and the connections between them. A test plays the executors.
+// ring simulates the machines of a group and the connections between them. A test plays the runners.
 type ring struct {
 	ranks    []*node
 	now      time.Duration
@@ -150,7 +151,7 @@ func leave(n *node) {
 }
 
 func allreduce(count, number uint64) wire.Call {
-	return wire.Call{Kind: wire.Allreduce, Count: count, Number: number}
+	return wire.Call{Kind: call.Allreduce, Count: count, Number: number}
 }
 
 func enter(count uint64) action {

@@ -27,8 +27,9 @@ type Link interface {
 
 // Lender is a link through shared memory, whose reader can use a frame's body where it lies.
 type Lender interface {
-	// Peek returns up to n bytes of the body, cut between 8-byte words, or none when it would block.
-	Peek(n int) ([]byte, error)
+	// Peek returns the n bytes that are left of the body, or as many whole units of them as have come. A unit is a
+	// power of two, up to 64. Peek returns no bytes when it would block, and io.EOF when no more will come.
+	Peek(n, unit int) ([]byte, error)
 	// Discard gives back bytes that Peek returned.
 	Discard(n int)
 }
@@ -41,3 +42,20 @@ const (
 	Outgoing Direction = true
 	Incoming Direction = false
 )
+
+// Table holds a rank's links by peer, with nil where there is none.
+type Table struct{ Out, In []Link }
+
+// NewTable returns an empty table for a group of some size.
+func NewTable(world int) *Table { return &Table{make([]Link, world), make([]Link, world)} }
+
+// All yields each link with its peer.
+func (t *Table) All(yield func(peer int, l Link) bool) {
+	for _, links := range [][]Link{t.Out, t.In} {
+		for peer, l := range links {
+			if l != nil && !yield(peer, l) {
+				return
+			}
+		}
+	}
+}

@@ -72,8 +72,11 @@ func (s *shared) Move(head, body []byte) (int, error) {
 	return n, s.explain(n, err)
 }
 
-func (s *shared) Peek(n int) ([]byte, error) {
+func (s *shared) Peek(n, unit int) ([]byte, error) {
 	view, err := s.peek(n)
+	if len(view) < n {
+		view = view[:len(view)&^(unit-1)]
+	}
 	return view, s.explain(len(view), err)
 }
 

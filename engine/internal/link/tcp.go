@@ -14,6 +14,9 @@ const (
 	framesPerAck = 4
 )
 
+// maxMove bounds one system call. macOS refuses one of 2 GiB or more.
+const maxMove = 1 << 30
+
 type tcp struct {
 	socket
 	direction      Direction
@@ -36,7 +39,7 @@ func NewTCP(conn *net.TCPConn, direction Direction) (Link, error) {
 }
 
 func (t *tcp) Move(head, body []byte) (int, error) {
-	n, err := t.message.move(int(t.socket), t.direction, head, body)
+	n, err := t.message.move(int(t.socket), t.direction, head, body[:min(len(body), maxMove)])
 	switch {
 	case wouldBlock(err):
 		return 0, nil

@@ -26,7 +26,7 @@ var (
 	}
 )
 
-func (h half) twin(op func(x, y float32) float32) twin {
+func (h half) kernel(op func(x, y float32) float32) scalarKernel {
 	return func(dst, a, b []byte) {
 		d, x, y := operands[uint16](dst, a, b)
 		for i := range d {
@@ -35,12 +35,12 @@ func (h half) twin(op func(x, y float32) float32) twin {
 	}
 }
 
-func (h half) twins() [opCount]twin {
-	return [opCount]twin{
-		Sum:  h.twin(func(x, y float32) float32 { return x + y }),
-		Max:  h.twin(func(x, y float32) float32 { return max(x, y) }),
-		Min:  h.twin(func(x, y float32) float32 { return min(x, y) }),
-		Prod: h.twin(func(x, y float32) float32 { return x * y }),
+func (h half) kernels() [opCount]scalarKernel {
+	return [opCount]scalarKernel{
+		Sum:  h.kernel(func(x, y float32) float32 { return x + y }),
+		Max:  h.kernel(func(x, y float32) float32 { return max(x, y) }),
+		Min:  h.kernel(func(x, y float32) float32 { return min(x, y) }),
+		Prod: h.kernel(func(x, y float32) float32 { return x * y }),
 	}
 }
 

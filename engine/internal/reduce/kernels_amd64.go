@@ -7,19 +7,19 @@ func init() {
 		return
 	}
 	// AVX2 cannot multiply integers of 8 or 64 bits.
-	vectors[Float16] = [opCount]vector{Sum: sumF16, Max: maxF16, Min: minF16, Prod: prodF16}
-	vectors[BFloat16] = [opCount]vector{Sum: sumBF16, Max: maxBF16, Min: minBF16, Prod: prodBF16}
-	vectors[Float32] = [opCount]vector{Sum: sumF32, Max: maxF32, Min: minF32, Prod: prodF32}
-	vectors[Float64] = [opCount]vector{Sum: sumF64, Max: maxF64, Min: minF64, Prod: prodF64}
-	vectors[Int8] = [opCount]vector{Sum: sum8, Max: maxI8, Min: minI8}
-	vectors[Int16] = [opCount]vector{Sum: sum16, Max: maxI16, Min: minI16, Prod: prod16}
-	vectors[Int32] = [opCount]vector{Sum: sum32, Max: maxI32, Min: minI32, Prod: prod32}
-	vectors[Int64] = [opCount]vector{Sum: sum64, Max: maxI64, Min: minI64}
-	vectors[Uint8] = [opCount]vector{Sum: sum8, Max: maxU8, Min: minU8}
-	vectors[Uint16] = [opCount]vector{Sum: sum16, Max: maxU16, Min: minU16, Prod: prod16}
-	vectors[Uint32] = [opCount]vector{Sum: sum32, Max: maxU32, Min: minU32, Prod: prod32}
-	vectors[Uint64] = [opCount]vector{Sum: sum64, Max: maxU64, Min: minU64}
-	vectors[Bool] = [opCount]vector{Max: maxU8, Min: minU8}
+	vectors[Float16] = [opCount]vectorKernel{Sum: sumF16, Max: maxF16, Min: minF16, Prod: prodF16}
+	vectors[BFloat16] = [opCount]vectorKernel{Sum: sumBF16, Max: maxBF16, Min: minBF16, Prod: prodBF16}
+	vectors[Float32] = [opCount]vectorKernel{Sum: sumF32, Max: maxF32, Min: minF32, Prod: prodF32}
+	vectors[Float64] = [opCount]vectorKernel{Sum: sumF64, Max: maxF64, Min: minF64, Prod: prodF64}
+	vectors[Int8] = [opCount]vectorKernel{Sum: sum8, Max: maxI8, Min: minI8}
+	vectors[Int16] = [opCount]vectorKernel{Sum: sum16, Max: maxI16, Min: minI16, Prod: prod16}
+	vectors[Int32] = [opCount]vectorKernel{Sum: sum32, Max: maxI32, Min: minI32, Prod: prod32}
+	vectors[Int64] = [opCount]vectorKernel{Sum: sum64, Max: maxI64, Min: minI64}
+	vectors[Uint8] = [opCount]vectorKernel{Sum: sum8, Max: maxU8, Min: minU8}
+	vectors[Uint16] = [opCount]vectorKernel{Sum: sum16, Max: maxU16, Min: minU16, Prod: prod16}
+	vectors[Uint32] = [opCount]vectorKernel{Sum: sum32, Max: maxU32, Min: minU32, Prod: prod32}
+	vectors[Uint64] = [opCount]vectorKernel{Sum: sum64, Max: maxU64, Min: minU64}
+	vectors[Bool] = [opCount]vectorKernel{Max: maxU8, Min: minU8}
 }
 
 func sumF16(dst, a, b *byte, length int)

@@ -42,39 +42,39 @@ const (
 	opCount
 )
 
-type twin func(dst, a, b []byte)
+type scalarKernel func(dst, a, b []byte)
 
-// A vector kernel takes a length in bytes that is a positive multiple of vectorBytes.
-type vector func(dst, a, b *byte, length int)
+// A vectorKernel takes a length in bytes that is a positive multiple of vectorBytes.
+type vectorKernel func(dst, a, b *byte, length int)
 
 const vectorBytes = 64
 
 var dtypes = [dtypeCount]struct {
-	name   string
-	size   int
-	divide func(data []byte, by int) // for floats alone
-	twins  [opCount]twin
+	name    string
+	size    int
+	divide  func(data []byte, by int) // for floats alone
+	scalars [opCount]scalarKernel
 }{
 	Opaque:   {name: "bytes", size: 1},
-	Float16:  {"float16", 2, ieeeHalf.divide, ieeeHalf.twins()},
-	BFloat16: {"bfloat16", 2, brainHalf.divide, brainHalf.twins()},
-	Float32:  {"float32", 4, divideFloats[float32], floatTwins[float32]()},
-	Float64:  {"float64", 8, divideFloats[float64], floatTwins[float64]()},
-	Int8:     {"int8", 1, nil, integerTwins[int8]()},
-	Int16:    {"int16", 2, nil, integerTwins[int16]()},
-	Int32:    {"int32", 4, nil, integerTwins[int32]()},
-	Int64:    {"int64", 8, nil, integerTwins[int64]()},
-	Uint8:    {"uint8", 1, nil, integerTwins[uint8]()},
-	Uint16:   {"uint16", 2, nil, integerTwins[uint16]()},
-	Uint32:   {"uint32", 4, nil, integerTwins[uint32]()},
-	Uint64:   {"uint64", 8, nil, integerTwins[uint64]()},
-	Bool:     {"bool", 1, nil, [opCount]twin{Max: maxIntegers[uint8], Min: minIntegers[uint8]}},
+	Float16:  {"float16", 2, ieeeHalf.divide, ieeeHalf.kernels()},
+	BFloat16: {"bfloat16", 2, brainHalf.divide, brainHalf.kernels()},
+	Float32:  {"float32", 4, divideFloats[float32], floatKernels[float32]()},
+	Float64:  {"float64", 8, divideFloats[float64], floatKernels[float64]()},
+	Int8:     {"int8", 1, nil, integerKernels[int8]()},
+	Int16:    {"int16", 2, nil, integerKernels[int16]()},
+	Int32:    {"int32", 4, nil, integerKernels[int32]()},
+	Int64:    {"int64", 8, nil, integerKernels[int64]()},
+	Uint8:    {"uint8", 1, nil, integerKernels[uint8]()},
+	Uint16:   {"uint16", 2, nil, integerKernels[uint16]()},
+	Uint32:   {"uint32", 4, nil, integerKernels[uint32]()},
+	Uint64:   {"uint64", 8, nil, integerKernels[uint64]()},
+	Bool:     {"bool", 1, nil, [opCount]scalarKernel{Max: maxIntegers[uint8], Min: minIntegers[uint8]}},
 }
 
 var opNames = [opCount]string{NoOp: "none", Sum: "sum", Max: "max", Min: "min", Prod: "prod", Mean: "mean"}
 
 // vectors is filled at start-up with what this CPU can run.
-var vectors [dtypeCount][opCount]vector
+var vectors [dtypeCount][opCount]vectorKernel
 
 // Size is the width of an element in bytes, or 0 for an unknown type.
 func (d DType) Size() int {
@@ -103,8 +103,8 @@ func (o Op) String() string {
 
 // Kernel combines buffers of one type with one operator.
 type Kernel struct {
-	vector vector
-	twin   twin
+	vector vectorKernel
+	scalar scalarKernel
 }
 
 // Lookup finds the kernel for a type and an operator, if that pair is defined.
@@ -115,13 +115,13 @@ func Lookup(d DType, op Op) (Kernel, bool) {
 	if op == Mean && dtypes[d].divide != nil {
 		op = Sum
 	}
-	kernel := Kernel{vectors[d][op], dtypes[d].twins[op]}
-	return kernel, kernel.twin != nil
+	kernel := Kernel{vectors[d][op], dtypes[d].scalars[op]}
+	return kernel, kernel.scalar != nil
 }
 
 // Foreign makes a kernel of a function that adds one buffer to another. Its dst must not be its b.
 func Foreign(fold func(sum, addend []byte)) Kernel {
-	return Kernel{twin: func(dst, a, b []byte) {
+	return Kernel{scalar: func(dst, a, b []byte) {
 		copy(dst, a)
 		fold(dst, b)
 	}}
@@ -136,6 +136,18 @@ func (k Kernel) Apply(dst, a, b []byte) {
 		k.vector(&dst[0], &a[0], &b[0], bulk)
 	}
 	if bulk < len(dst) {
-		k.twin(dst[bulk:], a[bulk:], b[bulk:])
+		k.scalar(dst[bulk:], a[bulk:], b[bulk:])
+	}
+}
+
+// DTypes yields every element type.
+func DTypes(yield func(DType) bool) {
+	for d := Opaque; d < dtypeCount && yield(d); d++ {
+	}
+}
+
+// Ops yields every operator.
+func Ops(yield func(Op) bool) {
+	for op := Sum; op < opCount && yield(op); op++ {
 	}
 }

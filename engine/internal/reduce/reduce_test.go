@@ -43,7 +43,7 @@ func eachKernel(t *testing.T, test func(t *testing.T, d DType, k Kernel)) {
 	}
 }
 
-func TestKernelsMatchTheirTwinsEitherWayRoundAndInPlace(t *testing.T) {
+func TestKernelsMatchTheScalarOnesEitherWayRoundAndInPlace(t *testing.T) {
 	eachKernel(t, func(t *testing.T, d DType, k Kernel) {
 		rapid.Check(t, func(t *rapid.T) {
 			n := rapid.IntRange(1, 3*vectorBytes/d.Size()).Draw(t, "n")
@@ -51,7 +51,7 @@ func TestKernelsMatchTheirTwinsEitherWayRoundAndInPlace(t *testing.T) {
 			a := pack(d, offset, rapid.SliceOfN(awkward(d), n, n).Draw(t, "a")...)
 			b := pack(d, 0, rapid.SliceOfN(awkward(d), n, n).Draw(t, "b")...)
 			want, got := make([]byte, len(a)), make([]byte, len(a)+1)
-			k.twin(want, a, b)
+			k.scalar(want, a, b)
 			k.Apply(got[:len(a)], b, a)
 			require.Equal(t, append(want, 0), got)
 			k.Apply(a, a, b)
@@ -92,7 +92,7 @@ func TestKernelsGiveTheStatedResults(t *testing.T) {
 	} {
 		k, ok := Lookup(c.d, c.op)
 		require.True(t, ok)
-		// Enough elements for the vector kernel, and one more for its twin.
+		// Enough elements for the vector kernel, and one more for the scalar one.
 		repeat := func(v uint64) []byte { return bytes.Repeat(pack(c.d, 0, v), vectorBytes/c.d.Size()+1) }
 		got := repeat(0)
 		k.Apply(got, repeat(c.a), repeat(c.b))

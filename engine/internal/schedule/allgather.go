@@ -1,11 +1,13 @@
 package schedule
 
-func (b *builder) allgatherBytes() {
+// AllgatherBlocks collects one block of any length from each rank.
+func AllgatherBlocks(b *Builder) {
 	b.copy(Span{Buffer: In}, Span{Blocks, 0, 1})
 	b.circulate(Blocks, 1)
 }
 
-func (b *builder) allgather() {
+// Allgather fills Out with each rank's In, in rank order.
+func Allgather(b *Builder) {
 	s, own := b.slices(b.longestChunk()), b.chunk(b.Rank)
 	for lane := range s.lanes {
 		part := s.cut(own, lane)
@@ -16,7 +18,7 @@ func (b *builder) allgather() {
 }
 
 // circulate fills a buffer with one slot from each rank, in the order of the slots.
-func (b *builder) circulate(buffer Buffer, slot int) {
+func (b *Builder) circulate(buffer Buffer, slot int) {
 	b.eachHop(b.quickest(), 1, func(h hop, _ int) {
 		b.send(b.rank(h.distance), Span{buffer, h.first * slot, h.count * slot})
 		b.receive(b.rank(-h.distance), Span{buffer, (h.first + h.distance) * slot, h.count * slot})
@@ -25,7 +27,7 @@ func (b *builder) circulate(buffer Buffer, slot int) {
 
 // spreading picks the pattern that shares out chunks. Bruck's sends several at a time, so it cannot be sliced, and
 // it loads links unevenly; it is for calls in which hops matter more than bytes.
-func (b *builder) spreading() pattern {
+func (b *Builder) spreading() pattern {
 	if p := b.quickest(); p != bruck || b.longestChunk()*b.World <= bruckUpTo {
 		return p
 	}
@@ -33,7 +35,7 @@ func (b *builder) spreading() pattern {
 }
 
 // spread gives every rank all the chunks of Out, when each starts with the chunk that is some way ahead of its rank.
-func (b *builder) spread(p pattern, s slicer, ahead int) {
+func (b *Builder) spread(p pattern, s slicer, ahead int) {
 	// runs visits the chunks in some slots: one run, or two if they wrap round the end of the buffer.
 	runs := func(slot, count, lane int, visit func(Span)) {
 		end := b.rank(ahead-slot) + 1

@@ -1,6 +1,7 @@
 package schedule
 
-func (b *builder) allreduce() {
+// Allreduce reduces In into Out, which may be the same memory.
+func Allreduce(b *Builder) {
 	gather := b.whole().length < b.gatherBelow() || b.Count < b.World
 	switch {
 	case b.World == 1:
@@ -16,9 +17,9 @@ func (b *builder) allreduce() {
 	}
 }
 
-// foldAlone is a reduction over one rank. The executor gives it an operator for which x op x is x, so that this
+// foldAlone is a reduction over one rank. The call's plan gives it an operator for which x op x is x, so that this
 // copies the input and makes its NaNs canonical.
-func (b *builder) foldAlone() {
+func (b *Builder) foldAlone() {
 	s := b.slices(b.whole().length)
 	for lane := range s.lanes {
 		part := s.cut(b.whole(), lane)
@@ -27,7 +28,7 @@ func (b *builder) foldAlone() {
 }
 
 // allreduceByExchange is the gather path for two ranks. Operators commute, so both chunks fold in one operation.
-func (b *builder) allreduceByExchange() {
+func (b *Builder) allreduceByExchange() {
 	s := b.slices(b.whole().length)
 	for lane := range s.lanes {
 		part := s.cut(b.whole(), lane)
@@ -39,7 +40,7 @@ func (b *builder) allreduceByExchange() {
 }
 
 // allreduceByRing is a ring reduce-scatter, after which rank r holds chunk r+1, and then an allgather.
-func (b *builder) allreduceByRing() {
+func (b *Builder) allreduceByRing() {
 	s := b.slices(b.chunk(0).length)
 	b.eachHop(ring, s.lanes, func(h hop, lane int) {
 		source := Out
@@ -55,7 +56,7 @@ func (b *builder) allreduceByRing() {
 
 // allreduceDirectly has rank r fold chunk r by itself, from each rank's part in turn, and then share it out. That
 // takes two stages whatever the number of ranks.
-func (b *builder) allreduceDirectly() {
+func (b *Builder) allreduceDirectly() {
 	s := b.slices(b.chunk(0).length)
 	b.greet()
 	own, sum := s.cut(b.chunk(b.Rank), 0), In
@@ -68,7 +69,7 @@ func (b *builder) allreduceDirectly() {
 }
 
 // allreduceByGather collects every rank's whole buffer, and folds them locally in the ring's order.
-func (b *builder) allreduceByGather() {
+func (b *Builder) allreduceByGather() {
 	size := b.whole().length
 	b.copy(b.whole().in(In), b.whole().in(Scratch))
 	b.circulate(Scratch, size)

@@ -1,15 +1,15 @@
 package schedule
 
-// barrier passes empty frames until each rank has heard from all.
-func (b *builder) barrier() { b.circulate(Scratch, 0) }
+// Barrier passes empty frames until each rank has heard from all.
+func Barrier(b *Builder) { b.circulate(Scratch, 0) }
 
-// broadcast reads In on the root, and writes Out on the others.
-func (b *builder) broadcast() {
+// Broadcast reads In on the root, and writes Out on the others.
+func Broadcast(b *Builder) {
 	slot, source := b.rank(-b.Root), Out // the root's slot is this rank's distance from it
 	if slot == 0 {
 		source = In
 	}
-	if b.World <= 2 || b.whole().length <= chainAbove {
+	if length := b.whole().length; length <= chainAbove || b.World <= 2 && length <= MaxSlice {
 		b.broadcastInBarrier(slot, source)
 	} else {
 		b.broadcastByChain(slot, source)
@@ -17,7 +17,7 @@ func (b *builder) broadcast() {
 }
 
 // broadcastInBarrier is a barrier in which the frames that pass on the root's slot carry the data.
-func (b *builder) broadcastInBarrier(slot int, source Buffer) {
+func (b *Builder) broadcastInBarrier(slot int, source Buffer) {
 	carried := func(first, count int) extent {
 		if first <= slot && slot < first+count {
 			return b.whole()
@@ -31,9 +31,9 @@ func (b *builder) broadcastInBarrier(slot int, source Buffer) {
 }
 
 // broadcastByChain passes slices along the ring, so that all links work at once and none carries the data twice.
-func (b *builder) broadcastByChain(slot int, source Buffer) {
+func (b *Builder) broadcastByChain(slot int, source Buffer) {
 	if b.index == 0 {
-		b.barrier()
+		Barrier(b)
 	}
 	s := b.slices(b.whole().length)
 	for lane := range s.lanes {

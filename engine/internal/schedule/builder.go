@@ -1,10 +1,10 @@
 package schedule
 
-// builder appends transfers to a round.
+// Builder appends transfers to a round.
 //
 // Transfers come in stages, and each waits for the previous stage of its lane: a send for the steps that produced
 // its data, and a step for the sends that still read what it overwrites. Lanes do not wait for each other.
-type builder struct {
+type Builder struct {
 	*Round
 	*Topology
 	*Call
@@ -19,40 +19,40 @@ type builder struct {
 type mark struct{ sends, steps int }
 
 // stage opens the next stage of a lane.
-func (b *builder) stage(lane int) {
+func (b *Builder) stage(lane int) {
 	b.ends[b.lane] = mark{len(b.Sends), len(b.Steps)}
 	b.lane, b.after = lane, b.ends[lane]
 }
 
-func (b *builder) send(peer int, from Span) {
+func (b *Builder) send(peer int, from Span) {
 	b.Sends = append(b.Sends, Send{Peer: peer, From: from, After: b.after.steps})
 }
 
-func (b *builder) step(s Step) {
+func (b *Builder) step(s Step) {
 	s.After = b.after.sends
 	b.Steps = append(b.Steps, s)
 }
 
-func (b *builder) receive(peer int, to Span) { b.step(Step{Action: Copy, Peer: peer, To: to}) }
+func (b *Builder) receive(peer int, to Span) { b.step(Step{Action: Copy, Peer: peer, To: to}) }
 
-func (b *builder) receiveFold(peer int, with, to Span) {
+func (b *Builder) receiveFold(peer int, with, to Span) {
 	b.step(Step{Action: Fold, Peer: peer, With: with, To: to})
 }
 
-func (b *builder) copy(from, to Span) {
+func (b *Builder) copy(from, to Span) {
 	if to.Length > 0 {
 		b.step(Step{Action: Copy, Peer: Local, From: from, To: to})
 	}
 }
 
-func (b *builder) fold(with, from, to Span) {
+func (b *Builder) fold(with, from, to Span) {
 	if to.Length > 0 {
 		b.step(Step{Action: Fold, Peer: Local, With: with, From: from, To: to})
 	}
 }
 
 // greet opens a call whose data does not start with the neighbours, by an empty frame to the next rank.
-func (b *builder) greet() {
+func (b *Builder) greet() {
 	if b.index == 0 {
 		b.send(b.rank(1), Span{})
 		b.receive(b.rank(-1), Span{})
@@ -66,10 +66,10 @@ func (e extent) in(buffer Buffer) Span { return Span{buffer, e.offset, e.length}
 
 func (e extent) shift(by int) extent { return extent{e.offset + by, e.length} }
 
-func (b *builder) whole() extent { return extent{0, b.Count * b.Size} }
+func (b *Builder) whole() extent { return extent{0, b.Count * b.Size} }
 
 // chunks is the extent of chunks first to end-1. The first Count % World chunks are one element longer than the rest.
-func (b *builder) chunks(first, end int) extent {
+func (b *Builder) chunks(first, end int) extent {
 	if b.Starts != nil {
 		starts := *b.Starts
 		return extent{starts[first] * b.Size, (starts[end] - starts[first]) * b.Size}
@@ -79,9 +79,9 @@ func (b *builder) chunks(first, end int) extent {
 	return extent{start * b.Size, (stop - start) * b.Size}
 }
 
-func (b *builder) chunk(c int) extent { return b.chunks(c, c+1) }
+func (b *Builder) chunk(c int) extent { return b.chunks(c, c+1) }
 
-func (b *builder) longestChunk() int {
+func (b *Builder) longestChunk() int {
 	longest := b.chunk(0).length
 	for c := 1; c < b.World && b.Starts != nil; c++ {
 		longest = max(longest, b.chunk(c).length)
@@ -93,7 +93,7 @@ func (b *builder) longestChunk() int {
 type slicer struct{ lanes, first, bytes int }
 
 // slices plans this round of a call whose longest extent has the given length.
-func (b *builder) slices(longest int) slicer {
+func (b *Builder) slices(longest int) slicer {
 	lanes := maxLanes
 	if b.OneHost || b.Shared {
 		lanes = 1

@@ -29,7 +29,7 @@ func (p pattern) hop(i, world int) (hop, bool) {
 }
 
 // eachHop visits the hops of a pattern in each of some lanes, having opened the right stage.
-func (b *builder) eachHop(p pattern, lanes int, visit func(h hop, lane int)) {
+func (b *Builder) eachHop(p pattern, lanes int, visit func(h hop, lane int)) {
 	for i := 0; ; i++ {
 		h, ok := p.hop(i, b.World)
 		if !ok {

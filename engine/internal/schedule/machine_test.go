@@ -21,15 +21,15 @@ func fold(a, b value, world int) value {
 }
 
 type frame struct {
-	call   *Call
+	call   *testCall
 	length int
 	values []value
 	heard  uint64 // the ranks that the sender had heard from
 }
 
-// machine runs one rank's schedule by the executor's rules.
+// machine runs one rank's schedule by the runner's rules.
 type machine struct {
-	call          *Call
+	call          *testCall
 	rounds        []Round
 	memory        [Blocks + 1][]value // nil, when only the flow of frames is of interest
 	inbox         map[int][]frame
@@ -39,10 +39,10 @@ type machine struct {
 	sawMismatch   bool
 }
 
-func allRounds(t Topology, c *Call) (rounds []Round) {
+func allRounds(t Topology, c *testCall) (rounds []Round) {
 	for more := true; more; {
 		var r Round
-		more = r.Build(&t, c, len(rounds))
+		more = r.Build(algorithms[c.Kind], &t, &c.Call, len(rounds))
 		rounds = append(rounds, r)
 	}
 	return rounds
@@ -149,6 +149,6 @@ func (n *network) run(random *rand.Rand) {
 	}
 }
 
-func newMachine(rank int, call *Call, rounds []Round) *machine {
+func newMachine(rank int, call *testCall, rounds []Round) *machine {
 	return &machine{call: call, rounds: rounds, inbox: map[int][]frame{}, heard: 1 << rank}
 }

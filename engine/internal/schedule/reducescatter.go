@@ -1,7 +1,7 @@
 package schedule
 
-// reduceScatter leaves block r, folded from rank r+1 round to r, in rank r's Out. It never writes to In.
-func (b *builder) reduceScatter() {
+// ReduceScatter leaves block r, folded from rank r+1 round to r, in rank r's Out. It never writes to In.
+func ReduceScatter(b *Builder) {
 	switch {
 	case b.World == 1:
 		b.foldAlone()
@@ -12,7 +12,7 @@ func (b *builder) reduceScatter() {
 	}
 }
 
-func (b *builder) reduceScatterByRing() {
+func (b *Builder) reduceScatterByRing() {
 	s := b.slices(b.longestChunk())
 	// A lane has two places for partial results: one is being sent while the other is written.
 	partial := func(hop, lane, length int) Span { return Span{Scratch, (2*lane + hop%2) * s.bytes, length} }
@@ -31,7 +31,7 @@ func (b *builder) reduceScatterByRing() {
 	})
 }
 
-func (b *builder) reduceScatterDirectly() {
+func (b *Builder) reduceScatterDirectly() {
 	b.greet()
 	own := b.chunk(b.Rank)
 	result := Span{Out, 0, own.length}

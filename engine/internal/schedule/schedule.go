@@ -8,8 +8,6 @@
 //   - No rank finishes before it has heard, directly or not, from every other.
 package schedule
 
-import "silvic-net/engine/internal/wire"
-
 // Buffer names the memory that a span lies in.
 type Buffer uint8
 
@@ -18,14 +16,14 @@ const (
 	In  Buffer = iota // the caller's input, which may be the same memory as Out
 	Out               // the caller's result
 	Scratch
-	// Blocks is the result of a gather of variable-length blocks, in order of arrival. Its spans count blocks.
+	// Blocks holds blocks of any lengths, in order of arrival. Its spans count blocks.
 	Blocks
 )
 
-// Limits on what a schedule asks of its executor.
+// Limits on what a schedule asks of its runner.
 const (
 	MaxScratch = 9 << 20
-	MaxFold    = 1 << 20 // bytes in a frame that is folded on arrival
+	MaxSlice   = 1 << 20 // bytes in a frame that is sent from In, or folded on arrival
 )
 
 // Span is a range of bytes in a buffer.
@@ -65,6 +63,8 @@ type Step struct {
 type Round struct {
 	Sends []Send
 	Steps []Step
+
+	builder Builder // kept here so that Build allocates nothing
 }
 
 // Topology is what the ranks agreed when they connected.
@@ -77,7 +77,6 @@ type Topology struct {
 
 // Call is what a schedule depends on.
 type Call struct {
-	Kind   wire.Kind
 	Count  int // elements; for an allgather, of the result
 	Size   int // bytes in an element
 	Stride int // bytes that a slice must be a multiple of, if that is more than an element
@@ -86,25 +85,15 @@ type Call struct {
 	Starts *[]int
 }
 
+// Algorithm appends the transfers of one round of a collective.
+type Algorithm func(*Builder)
+
 // Build replaces the contents of r with round number index, and reports whether another round follows.
-func (r *Round) Build(t *Topology, c *Call, index int) (more bool) {
+func (r *Round) Build(algorithm Algorithm, t *Topology, c *Call, index int) (more bool) {
 	r.Sends, r.Steps = r.Sends[:0], r.Steps[:0]
-	b := builder{Round: r, Topology: t, Call: c, index: index}
-	switch c.Kind {
-	case wire.Allreduce:
-		b.allreduce()
-	case wire.AllgatherBytes, wire.AllgatherObject, wire.BroadcastObject:
-		b.allgatherBytes()
-	case wire.Broadcast:
-		b.broadcast()
-	case wire.Barrier:
-		b.barrier()
-	case wire.Allgather:
-		b.allgather()
-	case wire.ReduceScatter:
-		b.reduceScatter()
-	}
-	return b.more
+	r.builder = Builder{Round: r, Topology: t, Call: c, index: index}
+	algorithm(&r.builder)
+	return r.builder.more
 }
 
 // rank is the rank at a distance round the ring from this one, no further than a full turn either way.

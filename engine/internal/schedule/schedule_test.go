@@ -14,6 +14,22 @@ import (
 // huge is an element size that makes a few elements span several slices.
 const huge = 256 << 10
 
+const (
+	kindAllreduce = iota
+	kindAllgatherBytes
+	kindBroadcast
+	kindAllgather
+	kindReduceScatter
+	kindBarrier
+)
+
+var algorithms = []Algorithm{Allreduce, AllgatherBlocks, Broadcast, Allgather, ReduceScatter, Barrier}
+
+type testCall struct {
+	Kind int
+	Call
+}
+
 func topologies(world int) []Topology {
 	list := []Topology{{World: world}, {World: world, OneHost: true, RingOnly: true}}
 	if world <= maxDirect+1 {
@@ -22,14 +38,14 @@ func topologies(world int) []Topology {
 	return list
 }
 
-func calls(world int) []*Call {
-	list := []*Call{{Kind: wire.AllgatherBytes, Size: 1}}
+func calls(world int) []*testCall {
+	list := []*testCall{{kindAllgatherBytes, Call{Size: 1}}}
 	for _, shape := range [][2]int{
 		{0, 8}, {1, 8}, {world - 1, 512}, {world, 4096}, {world + 1, 8}, {63, 64}, {64, 64}, {2*world + 1, 4096},
 		{3*world + 2, 1024},
 		{3*world - 1, huge}, {9*world + 1, huge},
 	} {
-		list = append(list, &Call{Kind: wire.Allreduce, Count: shape[0], Size: shape[1]})
+		list = append(list, &testCall{kindAllreduce, Call{Count: shape[0], Size: shape[1]}})
 	}
 	uneven := func(most int) (*[]int, int) {
 		starts := []int{0}
@@ -41,27 +57,27 @@ func calls(world int) []*Call {
 	for _, size := range []int{8, huge} {
 		starts, count := uneven(9)
 		list = append(list,
-			&Call{Kind: wire.Broadcast, Count: 11, Size: size, Root: world / 2},
-			&Call{Kind: wire.Allgather, Count: world, Size: size}, &Call{Kind: wire.Allgather, Count: count, Size: size, Starts: starts},
-			&Call{Kind: wire.ReduceScatter, Count: world + 2, Size: size},
-			&Call{Kind: wire.ReduceScatter, Count: count, Size: size, Starts: starts})
+			&testCall{kindBroadcast, Call{Count: 11, Size: size, Root: world / 2}},
+			&testCall{kindAllgather, Call{Count: world, Size: size}}, &testCall{kindAllgather, Call{Count: count, Size: size, Starts: starts}},
+			&testCall{kindReduceScatter, Call{Count: world + 2, Size: size}},
+			&testCall{kindReduceScatter, Call{Count: count, Size: size, Starts: starts}})
 	}
-	return append(list, &Call{Kind: wire.Barrier, Size: 1}, &Call{Kind: wire.Broadcast, Count: 3, Size: 8})
+	return append(list, &testCall{kindBarrier, Call{Size: 1}}, &testCall{kindBroadcast, Call{Count: 3, Size: 8}})
 }
 
-func blockOf(call *Call, index, world int) int {
+func blockOf(call *testCall, index, world int) int {
 	if call.Starts == nil {
 		return chunkOf(index, call.Count, world)
 	}
 	return slices.IndexFunc(*call.Starts, func(start int) bool { return start > index }) - 1
 }
 
-func eachTopology(t *testing.T, test func(t *testing.T, topology Topology, plans map[*Call][][]Round, list []*Call)) {
+func eachTopology(t *testing.T, test func(t *testing.T, topology Topology, plans map[*testCall][][]Round, list []*testCall)) {
 	for world := 1; world <= 64; world++ {
 		t.Run(fmt.Sprint(world), func(t *testing.T) {
 			t.Parallel()
 			for _, topology := range topologies(world) {
-				list, plans := calls(world), map[*Call][][]Round{}
+				list, plans := calls(world), map[*testCall][][]Round{}
 				for _, call := range list {
 					for topology.Rank = range world {
 						plans[call] = append(plans[call], allRounds(topology, call))
@@ -87,30 +103,30 @@ func chunkOf(index, count, world int) int {
 }
 
 // expected is the result of a call on one rank.
-func expected(call *Call, rank, world int) (want []value) {
+func expected(call *testCall, rank, world int) (want []value) {
 	switch call.Kind {
-	case wire.AllgatherBytes:
+	case kindAllgatherBytes:
 		for i := range world {
 			want = append(want, value{0, int32((rank - i + world) % world), 1})
 		}
-	case wire.Broadcast:
+	case kindBroadcast:
 		for i := 0; i < call.Count && rank != call.Root; i++ {
 			want = append(want, value{int32(i), int32(call.Root), 1})
 		}
-	case wire.Allgather:
+	case kindAllgather:
 		for i, first := 0, 0; i < call.Count; i++ {
 			if blockOf(call, i, world) != blockOf(call, first, world) {
 				first = i
 			}
 			want = append(want, value{int32(i - first), int32(blockOf(call, i, world)), 1})
 		}
-	case wire.ReduceScatter:
+	case kindReduceScatter:
 		for i := range call.Count {
 			if blockOf(call, i, world) == rank {
 				want = append(want, value{int32(i), int32((rank + 1) % world), int32(world)})
 			}
 		}
-	case wire.Allreduce:
+	case kindAllreduce:
 		for i := range call.Count {
 			want = append(want, value{int32(i), int32(chunkOf(i, call.Count, world)), int32(world)})
 		}
@@ -120,13 +136,13 @@ func expected(call *Call, rank, world int) (want []value) {
 
 func load(m *machine, rank, results int, inPlace bool) (result []value) {
 	input := make([]value, m.call.Count)
-	if m.call.Kind == wire.AllgatherBytes {
+	if m.call.Kind == kindAllgatherBytes {
 		input = make([]value, 1)
 	}
 	for i := range input {
 		input[i] = value{int32(i), int32(rank), 1}
 	}
-	if result = make([]value, results); inPlace && m.call.Kind == wire.Allreduce {
+	if result = make([]value, results); inPlace && m.call.Kind == kindAllreduce {
 		result = input
 	}
 	m.memory = [...][]value{In: input, Out: result, Blocks: result, Scratch: make([]value, scratchUsed(m.rounds)/m.call.Size)}
@@ -145,7 +161,7 @@ func scratchUsed(rounds []Round) (end int) {
 }
 
 func TestEveryScheduleFoldsInOrderHearsFromAllAndCannotDeadlock(t *testing.T) {
-	eachTopology(t, func(t *testing.T, topology Topology, plans map[*Call][][]Round, list []*Call) {
+	eachTopology(t, func(t *testing.T, topology Topology, plans map[*testCall][][]Round, list []*testCall) {
 		world := topology.World
 		random := rand.New(rand.NewPCG(1, uint64(world)))
 		for _, call := range list {
@@ -178,7 +194,7 @@ func TestEveryScheduleFoldsInOrderHearsFromAllAndCannotDeadlock(t *testing.T) {
 }
 
 func TestEveryScheduleOpensWithTheNeighboursAndUsesOnlyItsLinks(t *testing.T) {
-	eachTopology(t, func(t *testing.T, topology Topology, plans map[*Call][][]Round, _ []*Call) {
+	eachTopology(t, func(t *testing.T, topology Topology, plans map[*testCall][][]Round, _ []*testCall) {
 		for call, byRank := range plans {
 			for rank, rounds := range byRank {
 				topology.Rank = rank
@@ -202,7 +218,7 @@ func TestEveryScheduleOpensWithTheNeighboursAndUsesOnlyItsLinks(t *testing.T) {
 }
 
 func TestEveryPairOfDifferentCallsIsCaughtBeforeAnyRankReturns(t *testing.T) {
-	eachTopology(t, func(t *testing.T, topology Topology, plans map[*Call][][]Round, list []*Call) {
+	eachTopology(t, func(t *testing.T, topology Topology, plans map[*testCall][][]Round, list []*testCall) {
 		world := topology.World
 		random := rand.New(rand.NewPCG(2, uint64(world)))
 		for i, usual := range list {
@@ -236,11 +252,14 @@ func TestScratchAndRoundsDoNotGrowWithTheBuffer(t *testing.T) {
 			for _, call := range calls(world) {
 				for _, count := range []int{511, world - 1, 4095, 1 << 13, 1 << 20, 1 << 40} {
 					var r Round
-					r.Build(&topology, &Call{Kind: call.Kind, Count: count, Size: 8}, 0)
+					r.Build(algorithms[call.Kind], &topology, &Call{Count: count, Size: 8}, 0)
 					require.LessOrEqual(t, scratchUsed([]Round{r}), MaxScratch)
 					require.LessOrEqual(t, len(r.Steps), 12*world+16)
 					require.False(t, slices.ContainsFunc(r.Steps, func(s Step) bool {
-						return s.Action == Fold && s.Peer != Local && s.To.Length > MaxFold
+						return s.Action == Fold && s.Peer != Local && s.To.Length > MaxSlice
+					}))
+					require.False(t, slices.ContainsFunc(r.Sends, func(s Send) bool {
+						return s.From.Length > MaxScratch || s.From.Buffer == In && s.From.Length > MaxSlice
 					}))
 				}
 			}

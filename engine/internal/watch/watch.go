@@ -1,7 +1,7 @@
 // Package watch tells every rank why its group ended.
 //
 // Each rank keeps a control connection to either neighbour, served by goroutines that run whatever the caller is
-// doing. Over that ring go heartbeats, notices that end the group, and roll calls. The executor only reports what it
+// doing. Over that ring go heartbeats, notices that end the group, and roll calls. The runner only reports what it
 // sees; every failure comes back to it as a notice, the same one on all ranks.
 //
 // Package judge makes every decision. This package feeds it from the connections, the clock and the rank's position,

@@ -28,6 +28,12 @@ const (
 	causeEnd
 )
 
+// CauseNames names each cause. No notice has the first, which is that of a call that one rank refused.
+var CauseNames = [causeEnd]string{
+	"usage", Failure: "failure", Rendezvous: "rendezvous", PeerLost: "peer_lost", Mismatch: "mismatch",
+	Timeout: "timeout", Aborted: "aborted",
+}
+
 // Message is a Heartbeat, a Notice or a Status.
 type Message interface {
 	// Encode lays the message out: its type, the length of its body, and the body.

@@ -50,7 +50,8 @@ func scramble(x uint64) uint64 {
 	return x
 }
 
-func (d Digest) describe(count uint64) string {
+// Describe shows the shape of an array of so many elements, as far as the digest tells it.
+func (d Digest) Describe(count uint64) string {
 	dims := int(d>>tagShift) - 1
 	switch {
 	case d == 0:

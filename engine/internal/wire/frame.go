@@ -4,7 +4,6 @@ package wire
 
 import (
 	"encoding/binary"
-	"fmt"
 
 	"silvic-net/engine/internal/reduce"
 )
@@ -14,20 +13,8 @@ var le = binary.LittleEndian
 // MaxWorld is the largest number of ranks in a group.
 const MaxWorld = 1024
 
-// Kind is a collective.
+// Kind is a collective. Package call lists them.
 type Kind uint8
-
-// The collectives.
-const (
-	Allreduce Kind = iota + 1
-	AllgatherBytes
-	Broadcast
-	Barrier
-	Allgather
-	ReduceScatter
-	AllgatherObject
-	BroadcastObject
-)
 
 // Call describes a whole call. Ranks agree on a call if and only if their descriptions are equal.
 type Call struct {
@@ -47,7 +34,6 @@ const (
 	// of TCP on AMD's Zen 3, whose copy in the kernel crawls if its destination lies under 32 bytes further into a
 	// page than its source: large arrays start 16 bytes in, and the header starts the socket's page.
 	HeaderSize = 64
-	// PrefixSize is the length that precedes each block in an AllgatherBytes frame.
 	PrefixSize = 8
 )
 
@@ -91,39 +77,22 @@ func (h *Header) SameCall(other *Header) bool {
 	return [CallSize]byte(h[:]) == [CallSize]byte(other[:])
 }
 
-// PutPrefix writes the length of a block.
-func PutPrefix(b []byte, length int) { le.PutUint64(b, uint64(length)) }
-
-// SplitBlock takes the first length-prefixed block off b.
-func SplitBlock(b []byte) (block, rest []byte, ok bool) {
-	if len(b) < PrefixSize || le.Uint64(b) > uint64(len(b)-PrefixSize) {
-		return nil, nil, false
-	}
-	end := PrefixSize + int(le.Uint64(b))
-	return b[PrefixSize:end], b[end:], true
+// Prefix opens each block in a frame of blocks.
+type Prefix struct {
+	Rank   int // whose block it is
+	Length int
 }
 
-// String shows the call as its caller wrote it, without its number.
-func (c Call) String() string {
-	array := c.DType.String() + c.Digest.describe(c.Count)
-	switch c.Kind {
-	case Allreduce:
-		return fmt.Sprintf("allreduce(%s, %s)", c.Op, array)
-	case AllgatherBytes:
-		return "allgather_bytes()"
-	case Broadcast:
-		return fmt.Sprintf("broadcast(%s, root %d)", array, c.Root)
-	case Barrier:
-		return "barrier()"
-	case Allgather:
-		return fmt.Sprintf("allgather(%s)", array)
-	case ReduceScatter:
-		return fmt.Sprintf("reduce_scatter(%s, %s)", c.Op, array)
-	case AllgatherObject:
-		return "allgather_object()"
-	case BroadcastObject:
-		return fmt.Sprintf("broadcast_object(root %d)", c.Root)
-	default:
-		return fmt.Sprintf("unknown collective %d", c.Kind)
-	}
+const lengthBits = 48
+
+// MaxBlock is the longest block that a prefix can announce.
+const MaxBlock = 1<<lengthBits - 1
+
+// Put writes the prefix.
+func (p Prefix) Put(b []byte) { le.PutUint64(b, uint64(p.Rank)<<lengthBits|uint64(p.Length)) }
+
+// ReadPrefix reads a prefix, whose fields are unchecked but never negative.
+func ReadPrefix(b []byte) Prefix {
+	word := le.Uint64(b)
+	return Prefix{Rank: int(word >> lengthBits), Length: int(word & MaxBlock)}
 }

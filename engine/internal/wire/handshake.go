@@ -11,7 +11,7 @@ import (
 )
 
 // Version is the protocol's version. The magic and the version keep their place in every version.
-const Version = 1
+const Version = 2
 
 const (
 	magic      = "SILVICNT"

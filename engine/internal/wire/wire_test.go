@@ -12,14 +12,14 @@ import (
 	"silvic-net/engine/internal/reduce"
 )
 
-var sampleCall = Call{Number: 812, Kind: Allreduce, Op: reduce.Sum, DType: reduce.Float64, Root: 3, Count: 6, Digest: ShapeDigest([]int{2, 3})}
+var sampleCall = Call{Number: 812, Kind: 1, Op: reduce.Sum, DType: reduce.Float64, Root: 3, Count: 6, Digest: ShapeDigest([]int{2, 3})}
 
 func TestAHeaderHasTheDocumentedLayout(t *testing.T) {
 	var h Header
 	h.SetCall(&sampleCall)
 	h.SetLength(48)
 	require.Equal(t, Header{0: 0x2C, 1: 3, 8: 1, 9: 1, 10: 2, 12: 3, 16: 6, 24: 2, 26: 0x30, 31: 0x30, 32: 48}, h)
-	require.Equal(t, "allreduce(sum, float64[2, 3])", h.Call().String())
+	require.Equal(t, "[2, 3]", h.Call().Digest.Describe(6))
 	for i := range h {
 		other := h
 		other[i]++
@@ -62,11 +62,12 @@ func FuzzFrame(f *testing.F) {
 		var h, again Header
 		payload := data[copy(h[:], data):]
 		call := h.Call()
-		require.Less(t, len(call.String()), 200)
+		require.Less(t, len(call.Digest.Describe(call.Count)), 200)
 		again.SetCall(&call)
 		require.Equal(t, call, again.Call())
-		if block, rest, ok := SplitBlock(payload); ok {
-			require.Len(t, payload, PrefixSize+len(block)+len(rest))
+		if len(payload) >= PrefixSize {
+			ReadPrefix(payload).Put(again[:])
+			require.Equal(t, payload[:PrefixSize], again[:PrefixSize])
 		}
 	})
 }

@@ -5,7 +5,7 @@ import (
 	"unsafe"
 )
 
-// The twins are the kernels in plain Go. They finish what the vector kernels leave, and do everything on other CPUs.
+// The scalar kernels are plain Go. They finish what the vector kernels leave, and do everything on other CPUs.
 
 type float interface{ float32 | float64 }
 
@@ -31,12 +31,12 @@ func canonical[T float](v T) T {
 	return v
 }
 
-func floatTwins[T float]() [opCount]twin {
-	return [opCount]twin{Sum: sumFloats[T], Max: maxFloats[T], Min: minFloats[T], Prod: prodFloats[T]}
+func floatKernels[T float]() [opCount]scalarKernel {
+	return [opCount]scalarKernel{Sum: sumFloats[T], Max: maxFloats[T], Min: minFloats[T], Prod: prodFloats[T]}
 }
 
-func integerTwins[T integer]() [opCount]twin {
-	return [opCount]twin{Sum: sumIntegers[T], Max: maxIntegers[T], Min: minIntegers[T], Prod: prodIntegers[T]}
+func integerKernels[T integer]() [opCount]scalarKernel {
+	return [opCount]scalarKernel{Sum: sumIntegers[T], Max: maxIntegers[T], Min: minIntegers[T], Prod: prodIntegers[T]}
 }
 
 func sumFloats[T float](dst, a, b []byte) {

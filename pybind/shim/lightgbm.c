@@ -1,6 +1,7 @@
 // The two collectives that LGBM_NetworkInitWithFunctions takes. They run without the GIL, on the training thread.
 #include "shim.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_WORLD = 1024 };
@@ -8,28 +9,32 @@ enum { MAX_WORLD = 1024 };
 // Like LightGBM's own network state, this belongs to a thread.
 static __thread struct {
 	long long handle, rank;
-	PyObject *attend;
+	uint8_t reduce_scatter, allgather; // the kinds
 	// The callbacks return nothing, so a failure has to be a C++ exception. This is std::__throw_runtime_error of
 	// the runtime that LightGBM has loaded, which spares the package a C++ compiler and a dependency.
 	void (*throw)(const char *);
-	long long status;
+	int status;
+	long long error;
 	PyObject *type, *value, *traceback;
 } training;
 
-// Sees a call through. It takes the GIL only to check for signals, if the call lasts.
-static long long complete(long long status) {
-	if (status > STATUS_DONE) {
+// Runs a call. It takes the GIL only for a pause.
+static int run(silvic_request *request) {
+	request->handle = training.handle;
+	int status = silvic_engine.start(request);
+	if (status == SILVIC_PAUSED || (status == SILVIC_DONE && silvic_pause_is_due())) {
 		PyGILState_STATE gil = PyGILState_Ensure();
-		status = silvic_finish(training.handle, status, training.attend);
-		if (status == STATUS_RAISED) PyErr_Fetch(&training.type, &training.value, &training.traceback);
+		status = status == SILVIC_DONE && silvic_pause(request) ? SILVIC_RAISED : silvic_finish(request, status);
+		if (status == SILVIC_RAISED) PyErr_Fetch(&training.type, &training.value, &training.traceback);
 		PyGILState_Release(gil);
 	}
+	training.error = request->error;
 	return status;
 }
 
 // Throws, now that no Go frame is on the stack.
-static void check(long long status) {
-	if (status == STATUS_DONE) return;
+static void check(int status) {
+	if (status == SILVIC_DONE) return;
 	training.status = status;
 	training.throw("a silvic-net collective failed");
 }
@@ -58,8 +63,9 @@ static void reduce_scatter(char *input, int32_t input_size, int type_size, const
                            const int32_t *lengths, int blocks, char *output, int32_t capacity, void *const *reducer) {
 	int64_t counts[MAX_WORLD], total = read_blocks(starts, lengths, blocks, counts), own = counts[training.rank];
 	char *spare = spare_for(output, own, input, total);
-	long long status = complete(bridge_StartForeign(training.handle, (intptr_t)counts, (intptr_t)input, total,
-	                                                (intptr_t)(spare ? spare : output), own, (intptr_t)*reducer, type_size));
+	int status = run(&(silvic_request){
+	    .kind = training.reduce_scatter, .in = {(uintptr_t)input, total}, .out = {(uintptr_t)(spare ? spare : output), own},
+	    .counts = {(uintptr_t)counts, blocks}, .reducer = (uintptr_t)*reducer, .type_size = type_size});
 	if (spare) memcpy(output, spare, own);
 	free(spare);
 	check(status);
@@ -70,27 +76,26 @@ static void allgather(char *input, int32_t input_size, const int32_t *starts, co
 	int64_t counts[MAX_WORLD], total = read_blocks(starts, lengths, blocks, counts), own = counts[training.rank];
 	char *spare = spare_for(input, own, output, total);
 	if (spare) input = memcpy(spare, input, own);
-	long long status = complete(bridge_Start(training.handle, KIND_ALLGATHER, 0, 'B', 0, (intptr_t)counts, 1,
-	                                         (intptr_t)input, own, (intptr_t)output, total, 0, 1));
+	int status = run(&(silvic_request){
+	    .kind = training.allgather, .in = {(uintptr_t)input, own}, .out = {(uintptr_t)output, total},
+	    .counts = {(uintptr_t)counts, blocks}});
 	free(spare);
 	check(status);
 }
 
-// See _core.pyi.
 PyObject *silvic_lightgbm_begin(PyObject *module, PyObject *args) {
 	unsigned long long throw;
-	if (training.attend) return PyErr_Format(PyExc_RuntimeError, "this thread is already training");
-	if (!PyArg_ParseTuple(args, "LLKO", &training.handle, &training.rank, &throw, &training.attend)) return NULL;
-	Py_INCREF(training.attend);
+	if (training.throw) return PyErr_Format(PyExc_RuntimeError, "this thread is already training");
+	if (!PyArg_ParseTuple(args, "LLKbb", &training.handle, &training.rank, &throw, &training.reduce_scatter,
+	                      &training.allgather)) return NULL;
 	training.throw = (void (*)(const char *))(uintptr_t)throw;
-	training.status = STATUS_DONE;
+	training.status = SILVIC_DONE, training.error = 0;
 	return Py_BuildValue("KK", (unsigned long long)(uintptr_t)reduce_scatter, (unsigned long long)(uintptr_t)allgather);
 }
 
-// See _core.pyi.
 PyObject *silvic_lightgbm_end(PyObject *module, PyObject *unused) {
-	Py_CLEAR(training.attend);
-	if (training.status != STATUS_RAISED) return PyLong_FromLongLong(training.status);
+	training.throw = NULL;
+	if (training.status != SILVIC_RAISED) return PyLong_FromLongLong(training.error);
 	PyErr_Restore(training.type, training.value, training.traceback);
 	return NULL;
 }

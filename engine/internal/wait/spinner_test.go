@@ -1,4 +1,4 @@
-package engine
+package wait
 
 import (
 	"testing"
@@ -9,14 +9,14 @@ import (
 
 // simulatedCore runs a spinner on a clock that the test controls. A retry takes a microsecond.
 type simulatedCore struct {
-	spinner
+	Spinner
 	now        time.Duration
 	yieldTakes time.Duration
 	yields     int
 }
 
 func simulate(t *testing.T, crowded bool, yieldTakes time.Duration) *simulatedCore {
-	c := &simulatedCore{spinner: spinner{crowded: crowded}, now: time.Hour, yieldTakes: yieldTakes}
+	c := &simulatedCore{Spinner: Spinner{Crowded: crowded}, now: time.Hour, yieldTakes: yieldTakes}
 	usual := offerCore
 	t.Cleanup(func() { offerCore = usual })
 	offerCore = func() time.Duration {
@@ -31,22 +31,22 @@ const never = 1 << 20
 
 // await waits for data that takes so many retries to come, and returns how many it made.
 func (c *simulatedCore) await(needed int) (retries int) {
-	c.start(c.now)
-	for ; retries < needed && c.spin(c.now); retries++ {
+	c.Start(c.now)
+	for ; retries < needed && c.Spin(c.now); retries++ {
 		c.now += time.Microsecond
 	}
-	c.finish(retries == needed)
+	c.Finish(retries == needed)
 	return retries
 }
 
 func TestARankWithItsOwnCoreSpinsFor50MicrosecondsAndOffersTheCore(t *testing.T) {
 	c := simulate(t, false, 0)
 	require.Equal(t, 50, c.await(never))
-	require.EqualValues(t, spinFor/yieldEvery, c.yields)
+	require.EqualValues(t, SpinFor/yieldEvery, c.yields)
 }
 
 func TestARankThatSharesItsCoreYieldsAtEveryRetry(t *testing.T) {
-	c := simulate(t, true, spinFor)
+	c := simulate(t, true, SpinFor)
 	require.Equal(t, crowdedTurns, c.await(never))
 	require.Equal(t, crowdedTurns, c.yields)
 }

@@ -1,4 +1,5 @@
-package engine
+// Package wait passes the time until a link is ready: by retrying for a moment, and then by sleeping.
+package wait
 
 import (
 	"time"
@@ -7,8 +8,8 @@ import (
 	"silvic-net/engine/internal/watch"
 )
 
-// spinFor is how long a wait retries before it sleeps, since to wake a thread costs as much as a hop.
-var spinFor = 50 * time.Microsecond
+// SpinFor is how long a wait retries before it sleeps, since to wake a thread costs as much as a hop.
+var SpinFor = 50 * time.Microsecond
 
 // offerCore lets another thread run, and returns the time at which the core came back.
 var offerCore = func() time.Duration {
@@ -21,7 +22,7 @@ const (
 	yieldEvery = 4 * time.Microsecond
 	// switchTakes is the least that a yield takes if another thread ran.
 	switchTakes = 5 * time.Microsecond
-	// crowdedTurns is how many retries a rank that shares its core gets, since one yield can outlast spinFor.
+	// crowdedTurns is how many retries a rank that shares its core gets, since one yield can outlast SpinFor.
 	crowdedTurns = 16
 	// hogTakes is the least that a yield takes if the core went to a thread that computes on. Each such yield gives
 	// away a whole time slice, where a sleeper would be woken first; so spinning then stops for a while.
@@ -33,9 +34,9 @@ const (
 	maxSkips = 16
 )
 
-// spinner decides whether a wait retries or sleeps.
-type spinner struct {
-	crowded bool // this host has more ranks than this rank has cores
+// Spinner decides whether a wait retries or sleeps.
+type Spinner struct {
+	Crowded bool // this host has more ranks than this rank has cores
 
 	until     time.Duration // 0 if this wait does not spin
 	nextYield time.Duration
@@ -47,19 +48,20 @@ type spinner struct {
 	quietUntil time.Duration
 }
 
-func (s *spinner) start(now time.Duration) {
-	s.until, s.nextYield, s.turns = now+spinFor, now+yieldEvery, 0
-	if s.skips > 0 || spinFor == 0 || now < s.quietUntil {
+// Start opens a wait.
+func (s *Spinner) Start(now time.Duration) {
+	s.until, s.nextYield, s.turns = now+SpinFor, now+yieldEvery, 0
+	if s.skips > 0 || SpinFor == 0 || now < s.quietUntil {
 		s.skips, s.until = max(s.skips-1, 0), 0
 	}
 }
 
-// spin passes a moment, and reports whether to retry.
-func (s *spinner) spin(now time.Duration) bool {
+// Spin passes a moment, and reports whether to retry.
+func (s *Spinner) Spin(now time.Duration) bool {
 	switch {
-	case s.until == 0 || now >= s.until && (!s.crowded || s.turns >= crowdedTurns):
+	case s.until == 0 || now >= s.until && (!s.Crowded || s.turns >= crowdedTurns):
 		return false
-	case s.crowded:
+	case s.Crowded:
 		// Yield rather than spin hot: the peer that we await may need this core.
 		s.yield(now)
 		s.turns++
@@ -78,7 +80,7 @@ func (s *spinner) spin(now time.Duration) bool {
 }
 
 // yield is offerCore, but stops the spinning if a busy thread took the offer.
-func (s *spinner) yield(now time.Duration) time.Duration {
+func (s *Spinner) yield(now time.Duration) time.Duration {
 	after := offerCore()
 	if took := after - now; took >= hogTakes {
 		s.until, s.quietUntil = 0, after+min(10*took, maxQuiet)
@@ -86,7 +88,8 @@ func (s *spinner) yield(now time.Duration) time.Duration {
 	return after
 }
 
-func (s *spinner) finish(succeeded bool) {
+// Finish closes a wait, and says whether it ended without a sleep.
+func (s *Spinner) Finish(succeeded bool) {
 	switch {
 	case s.until == 0:
 	case succeeded:

@@ -1,0 +1,160 @@
+package execute
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/wire"
+)
+
+const (
+	// A block is short if it has at most maxShort bytes, and one like it from every rank would fit in shortRoom.
+	maxShort  = 128 << 10
+	shortRoom = 4 << 20
+	// Each block of a result starts on a multiple of blockAlignment, so that arrays inside it can be used in place.
+	blockAlignment = 64
+	// entrySize is the size of a rank's entry in the index of a result: the offset and the length of its block.
+	entrySize = 16
+)
+
+// blocks gathers one block of any length from each rank, in two phases. In the first, every rank learns every prefix,
+// and a short block travels right after its own. That takes bounded memory, whatever a peer claims. The long blocks
+// then go straight into a result of the right size.
+type blocks struct {
+	memory    []byte // prefixes and short blocks, in order of arrival
+	longFrom  int    // the length from which a block is long
+	maxGather int64
+
+	ends    []int // 0, then where each arrival ends in memory
+	offsets []int // by rank: where its short block is in memory, or 0 before its prefix has come
+	lengths []int // by rank
+	starts  []int // by rank: where its block is among the long ones
+}
+
+func newBlocks(memory []byte, world int, maxGather int64) blocks {
+	return blocks{
+		memory: memory, longFrom: min(maxShort, shortRoom/world) + 1, maxGather: maxGather,
+		offsets: make([]int, world), lengths: make([]int, world),
+	}
+}
+
+func (b *blocks) begin() {
+	b.ends = append(b.ends[:0], 0)
+	clear(b.offsets)
+}
+
+// run returns some consecutive arrivals.
+func (b *blocks) run(first, count int) []byte { return b.memory[b.ends[first]:b.ends[first+count]] }
+
+func (b *blocks) used() int { return b.ends[len(b.ends)-1] }
+
+// carried is how many bytes of a block follow its prefix.
+func (b *blocks) carried(length int) int {
+	if length >= b.longFrom {
+		return 0
+	}
+	return length
+}
+
+func (b *blocks) record(prefix wire.Prefix) {
+	offset := b.used() + wire.PrefixSize
+	b.offsets[prefix.Rank], b.lengths[prefix.Rank] = offset, prefix.Length
+	b.ends = append(b.ends, offset+b.carried(prefix.Length))
+}
+
+func (b *blocks) addOwn(rank int, own parts) {
+	prefix := wire.Prefix{Rank: rank, Length: own.length()}
+	prefix.Put(b.memory[b.used():])
+	b.record(prefix)
+	own.read(b.memory[b.offsets[rank]:b.used()], 0)
+}
+
+// room returns the memory for a frame of so many blocks.
+func (b *blocks) room(length uint64, count int) ([]byte, error) {
+	if length > uint64(count*(wire.PrefixSize+b.longFrom)) {
+		return nil, frame.MalformedError(fmt.Sprintf("a frame of %d bytes, which is too long for its blocks", length))
+	}
+	return b.memory[b.used():][:length], nil
+}
+
+// add checks and records the blocks of a frame that has arrived in its room.
+func (b *blocks) add(payload []byte, count int) error {
+	for ; count > 0 && len(payload) >= wire.PrefixSize; count-- {
+		prefix := wire.ReadPrefix(payload)
+		size := wire.PrefixSize + b.carried(prefix.Length)
+		if prefix.Rank >= len(b.offsets) || b.offsets[prefix.Rank] != 0 {
+			return frame.MalformedError(fmt.Sprintf("a block of rank %d, which was not due", prefix.Rank))
+		}
+		if size > len(payload) {
+			break
+		}
+		b.record(prefix)
+		payload = payload[size:]
+	}
+	if count > 0 || len(payload) > 0 {
+		return frame.MalformedError("blocks whose lengths do not add up to their frame's")
+	}
+	return nil
+}
+
+func (b *blocks) checkLimit() error {
+	total, longest := 0, 0
+	for rank, length := range b.lengths {
+		if total += length; length > b.lengths[longest] {
+			longest = rank
+		}
+	}
+	if int64(total) <= b.maxGather {
+		return nil
+	}
+	return fmt.Errorf("the gather would hold %d bytes, which is more than max_gather_bytes (%d); the longest block is "+
+		"rank %d's, of %d bytes; send less, or raise the limit on all ranks", total, b.maxGather, longest, b.lengths[longest])
+}
+
+func aligned(n int) int { return (n + blockAlignment - 1) &^ (blockAlignment - 1) }
+
+// resultSize gives the sizes of a result's two halves: the index with the short blocks, and the long blocks.
+func (b *blocks) resultSize() (short, long int) {
+	short = aligned(entrySize * len(b.lengths))
+	for _, length := range b.lengths {
+		if length < b.longFrom {
+			short += aligned(length)
+		} else {
+			long += aligned(length)
+		}
+	}
+	return short, long
+}
+
+// place writes the first half of a result. It returns where each rank's part of the second half starts.
+func (b *blocks) place(result []byte) (starts *[]int) {
+	at := aligned(entrySize * len(b.lengths))
+	enter := func(rank int) {
+		binary.NativeEndian.PutUint64(result[entrySize*rank:], uint64(at))
+		binary.NativeEndian.PutUint64(result[entrySize*rank+8:], uint64(b.lengths[rank]))
+		at += aligned(b.lengths[rank])
+	}
+	for rank, length := range b.lengths {
+		if length < b.longFrom {
+			copy(result[at:], b.memory[b.offsets[rank]:][:length])
+			enter(rank)
+		}
+	}
+	first := at
+	b.starts = append(b.starts[:0], 0)
+	for rank, length := range b.lengths {
+		if length >= b.longFrom {
+			enter(rank)
+		}
+		b.starts = append(b.starts, at-first)
+	}
+	return &b.starts
+}
+
+// BlockOf returns a rank's block from the result of a gather.
+func BlockOf(result []byte, rank int) []byte {
+	offset := binary.NativeEndian.Uint64(result[entrySize*rank:])
+	end := offset + binary.NativeEndian.Uint64(result[entrySize*rank+8:])
+	return result[offset:end:end]
+}

@@ -1,0 +1,190 @@
+package execute
+
+import (
+	"fmt"
+
+	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/schedule"
+	"silvic-net/engine/internal/wire"
+)
+
+// advance tries the next send and the next step, and reports whether either moved.
+func (r *Runner) advance() bool {
+	r.waiter.sending, r.waiter.receiving = blockage{}, blockage{}
+	moved := !r.halted && r.sent < len(r.round.Sends) && r.send(&r.round.Sends[r.sent])
+	if !r.halted && r.stepped < len(r.round.Steps) && r.step(&r.round.Steps[r.stepped]) {
+		moved = true
+	}
+	return moved && !r.halted
+}
+
+func (r *Runner) bytes(s schedule.Span) []byte {
+	return r.buffers[s.Buffer][s.Offset : s.Offset+s.Length]
+}
+
+// payload returns the bytes of a span that is to be sent.
+func (r *Runner) payload(s schedule.Span) []byte {
+	switch {
+	case s.Buffer == schedule.Blocks:
+		return r.blocks.run(s.Offset, s.Length)
+	case s.Buffer != schedule.In || r.plan.Parts == nil:
+		return r.bytes(s)
+	}
+	if inOnePart, ok := parts(r.plan.Parts).view(s.Offset, s.Length); ok {
+		return inOnePart
+	}
+	joined := r.memory.joined[:s.Length]
+	if !r.writer.Started() {
+		parts(r.plan.Parts).read(joined, s.Offset)
+	}
+	return joined
+}
+
+func (r *Runner) send(s *schedule.Send) bool {
+	if s.After > r.stepped {
+		return false
+	}
+	out, payload := r.links.Out[s.Peer], r.payload(s.From)
+	n, done, err := r.writer.Write(out, payload)
+	if done {
+		r.sent++
+		r.totals.BytesSent += uint64(len(payload))
+	}
+	return r.moved(s.Peer, out, n, err, &r.waiter.sending)
+}
+
+// moved accounts for an attempt to move bytes, and reports whether it succeeded.
+func (r *Runner) moved(peer int, l link.Link, n int, err error, blocked *blockage) bool {
+	if err != nil {
+		r.report(peer, err)
+		return false
+	}
+	if r.handled += n; n == 0 {
+		*blocked = blockage{l, peer}
+	}
+	return n > 0
+}
+
+func (r *Runner) received(peer, n int, err error) bool {
+	return r.moved(peer, r.links.In[peer], n, err, &r.waiter.receiving)
+}
+
+// report tells the watch what went wrong with a peer's link or frame.
+func (r *Runner) report(peer int, err error) {
+	r.halted = true
+	switch e := err.(type) {
+	case *frame.OtherCallError:
+		r.watch.Diverged(peer, e.Call)
+	case frame.MalformedError:
+		r.halt(wire.Mismatch, peer, fmt.Sprintf("%s sent rank %d %s, in %s; the stream is corrupt",
+			r.watch.Roster.Name(peer), r.topology.Rank, e, call.Format(r.plan.Description)))
+	default:
+		r.watch.Broken(peer, err)
+	}
+}
+
+func (r *Runner) step(s *schedule.Step) bool {
+	ready := s.After <= r.sent
+	var moved, done bool
+	switch {
+	case s.Action == schedule.Fold && s.Peer != schedule.Local:
+		moved, done = r.receiveAndFold(s, ready)
+	case !ready:
+	case s.Peer == schedule.Local:
+		r.stepLocally(s)
+		done = true
+	case s.To.Buffer == schedule.Blocks:
+		moved, done = r.receiveBlocks(s)
+	default:
+		moved, done = r.receive(s.Peer, r.bytes(s.To))
+	}
+	if done {
+		r.totals.BytesReceived += uint64(r.reader.Offset())
+		r.reader.Next()
+		r.stepped, r.steps = r.stepped+1, r.steps+1
+	}
+	return moved || done
+}
+
+func (r *Runner) stepLocally(s *schedule.Step) {
+	switch r.handled += s.To.Length; {
+	case s.Action == schedule.Fold:
+		r.plan.Kernel.Apply(r.bytes(s.To), r.bytes(s.With), r.bytes(s.From))
+	case s.To.Buffer == schedule.Blocks:
+		r.blocks.addOwn(r.topology.Rank, r.plan.Parts)
+	case s.From.Buffer == schedule.In && r.plan.Parts != nil:
+		parts(r.plan.Parts).read(r.bytes(s.To), s.From.Offset)
+	default:
+		copy(r.bytes(s.To), r.bytes(s.From))
+	}
+}
+
+// receive takes in more of a frame that fills the payload.
+func (r *Runner) receive(peer int, payload []byte) (moved, done bool) {
+	if !r.reader.Done() {
+		n, err := r.reader.Read(r.links.In[peer], payload)
+		moved = r.received(peer, n, err)
+	}
+	return moved, !r.halted && r.reader.Done()
+}
+
+// receiveBlocks takes in a frame of blocks, whose length only its header tells.
+func (r *Runner) receiveBlocks(s *schedule.Step) (moved, done bool) {
+	if !r.reader.HasHeader() {
+		n, err := r.reader.ReadHeader(r.links.In[s.Peer], frame.AnyLength)
+		return r.received(s.Peer, n, err), false
+	}
+	room, err := r.blocks.room(r.reader.Length(), s.To.Length)
+	if err == nil {
+		if moved, done = r.receive(s.Peer, room); done {
+			err = r.blocks.add(room, s.To.Length)
+		}
+	}
+	if err != nil {
+		r.report(s.Peer, err)
+	}
+	return moved, done && err == nil
+}
+
+// receiveAndFold folds a frame straight out of shared memory if it can, and otherwise by way of the bounce buffer.
+// That buffer also takes in a frame whose destination is still being sent, which two ranks that exchange their
+// buffers would otherwise deadlock on.
+func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool) {
+	// The end of a queue's memory falls between units only if they divide the alignment of a payload.
+	unit := max(r.plan.Sizes.Size, r.plan.Sizes.Stride)
+	if lender, ok := r.links.In[s.Peer].(link.Lender); ok && !r.bouncing && unit <= wire.HeaderSize && unit&(unit-1) == 0 {
+		if ready {
+			return r.foldInPlace(s, lender, unit)
+		}
+		if r.waiter.sending.link == nil {
+			return false, false
+		}
+	}
+	bounce := r.memory.bounce[:s.To.Length]
+	moved, done = r.receive(s.Peer, bounce)
+	if r.bouncing = r.reader.Started(); !done || !ready {
+		return moved, false
+	}
+	r.plan.Kernel.Apply(r.bytes(s.To), r.bytes(s.With), bounce)
+	r.bouncing = false
+	return true, true
+}
+
+func (r *Runner) foldInPlace(s *schedule.Step, lender link.Lender, unit int) (moved, done bool) {
+	if !r.reader.HasHeader() {
+		n, err := r.reader.ReadHeader(r.links.In[s.Peer], s.To.Length)
+		if moved = r.received(s.Peer, n, err); !moved || r.reader.Done() {
+			return moved, moved
+		}
+	}
+	view, err := r.reader.Peek(lender, unit)
+	if !r.received(s.Peer, len(view), err) {
+		return moved, false
+	}
+	at := r.reader.Offset()
+	r.plan.Kernel.Apply(r.bytes(s.To)[at:at+len(view)], r.bytes(s.With)[at:], view)
+	r.reader.Discard(lender, len(view))
+	return true, r.reader.Done()
+}

@@ -1,0 +1,31 @@
+// What the shim and the bridge pass each other for a collective. Go and C both compile this file.
+#pragma once
+
+#include <stdint.h>
+
+enum silvic_status { SILVIC_DONE, SILVIC_PAUSED, SILVIC_FAILED };
+
+// Memory that the shim holds until the call is over. The length counts elements.
+typedef struct {
+	uintptr_t address;
+	int64_t length;
+} silvic_span;
+
+typedef struct {
+	// The call. Most fields are those of engine.Call.
+	int64_t handle;
+	int64_t id; // of an async call, or 0 for a blocking one
+	uint8_t kind, op, dtype;
+	int64_t layout, root;
+	silvic_span in, out;
+	silvic_span shape, counts; // of int64_t
+	silvic_span parts;         // of silvic_span
+	uint8_t gathers_blocks;    // the result goes to out if it fits, and otherwise to mapped
+	uintptr_t reducer;         // one of LightGBM's, in place of op
+	int32_t type_size;         // which the reducer is told
+
+	// The answer.
+	uint8_t logs_pending; // at a pause
+	int64_t error;        // a ticket, after a failure
+	silvic_span mapped;   // memory that the shim must unmap, whatever the outcome
+} silvic_request;

@@ -1,0 +1,64 @@
+// The module, its base class for groups, and its link to the engine.
+#include "shim.h"
+
+#include <pthread.h>
+#include <stddef.h>
+#include <structmember.h>
+
+struct silvic_engine silvic_engine;
+PyTypeObject *silvic_group_type, *silvic_mapping_type;
+
+static void note_fork(void) { silvic_engine.usable = 0; }
+
+static int address_of(PyObject *number, void *function) {
+	return (*(void **)function = PyLong_AsVoidPtr(number)) != NULL;
+}
+
+static PyObject *attach(PyObject *module, PyObject *args) {
+	struct silvic_engine *e = &silvic_engine;
+	if (!PyArg_ParseTuple(args, "O&O&O&O&O&O", address_of, &e->start, address_of, &e->resume, address_of, &e->skip,
+	                      address_of, &e->collect, address_of, &e->abort, &e->on_pause)) return NULL;
+	Py_INCREF(e->on_pause);
+	e->usable = 1;
+	Py_RETURN_NONE;
+}
+
+static PyMemberDef group_members[] = {
+    {"_number", T_LONGLONG, offsetof(Group, handle)},
+    {"_world_size", T_LONGLONG, offsetof(Group, world_size)},
+    {"_copies_pending", T_LONGLONG, offsetof(Group, copies_pending)},
+    {0},
+};
+
+static PyMethodDef group_methods[] = {
+    {"_submit", silvic_submit, METH_VARARGS},
+    {"_skip", silvic_skip, METH_NOARGS},
+    {0},
+};
+
+static PyType_Spec group_spec = {
+    "silvic_net_py._shim.Group", sizeof(Group), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    (PyType_Slot[]){{Py_tp_members, group_members}, {Py_tp_methods, group_methods}, {0}},
+};
+
+static PyMethodDef functions[] = {
+    {"attach", attach, METH_VARARGS},
+    {"calls_made", silvic_calls_made, METH_NOARGS},
+    {"collect", silvic_collect, METH_O},
+    {"describe_arrays", silvic_describe_arrays, METH_VARARGS},
+    {"hold_owner", silvic_hold_owner, METH_O},
+    {"with_fast_path", silvic_with_fast_path, METH_VARARGS},
+    {"lightgbm_begin", silvic_lightgbm_begin, METH_VARARGS},
+    {"lightgbm_end", silvic_lightgbm_end, METH_NOARGS},
+    {0},
+};
+
+__attribute__((visibility("default"))) PyObject *PyInit__shim(void) {
+	static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "silvic_net_py._shim", NULL, -1, functions};
+	pthread_atfork(NULL, NULL, note_fork);
+	if (!(silvic_group_type = (PyTypeObject *)PyType_FromSpec(&group_spec))) return NULL;
+	if (!(silvic_mapping_type = (PyTypeObject *)PyType_FromSpec(&silvic_mapping_spec))) return NULL;
+	PyObject *module = PyModule_Create(&definition);
+	if (module && PyModule_AddType(module, silvic_group_type)) Py_CLEAR(module);
+	return module;
+}

@@ -1,0 +1,54 @@
+// The shim does what gopy cannot: it passes buffers by address, and holds them for a whole call. It is a module of
+// its own, with no Go in it, so that the package can import it without loading the engine.
+// silvic_net_py/_shim.pyi describes what it gives Python.
+#pragma once
+
+#include <Python.h>
+
+#include "../bridge/request.h"
+
+// A status of the shim's own: a Python exception is pending.
+enum { SILVIC_RAISED = -1 };
+
+typedef struct {
+	PyObject_HEAD
+	long long handle, world_size;
+	long long copies_pending; // async calls that will copy their result back to the caller's array
+} Group;
+
+typedef long long (*silvic_entry)(silvic_request *);
+
+// What attach() was given.
+extern struct silvic_engine {
+	silvic_entry start, resume, skip, collect;
+	void (*abort)(long long handle, const char *reason, char in_background);
+	PyObject *on_pause;
+	int usable; // the engine is loaded, and no fork has left its threads behind
+} silvic_engine;
+
+extern PyTypeObject *silvic_group_type, *silvic_mapping_type;
+
+// run.c
+int silvic_pause_is_due(void);
+int silvic_pause(silvic_request *request);
+int silvic_finish(silvic_request *request, int status);
+int silvic_run(silvic_request *request);
+PyObject *silvic_raise(PyObject *group, const silvic_request *request, int status);
+silvic_span silvic_span_of(const Py_buffer *view);
+silvic_span silvic_shape_of(const Py_buffer *view);
+PyObject *silvic_calls_made(PyObject *module, PyObject *unused);
+PyObject *silvic_skip(PyObject *group, PyObject *unused);
+PyObject *silvic_collect(PyObject *module, PyObject *handle);
+
+// general.c
+extern PyType_Spec silvic_mapping_spec;
+PyObject *silvic_submit(PyObject *group, PyObject *args);
+
+// fast.c
+PyObject *silvic_describe_arrays(PyObject *module, PyObject *args);
+PyObject *silvic_hold_owner(PyObject *module, PyObject *array);
+PyObject *silvic_with_fast_path(PyObject *module, PyObject *args);
+
+// lightgbm.c
+PyObject *silvic_lightgbm_begin(PyObject *module, PyObject *args);
+PyObject *silvic_lightgbm_end(PyObject *module, PyObject *unused);

@@ -1,0 +1,52 @@
+"""Puts the shim's C code in front of a collective, for calls on plain NumPy arrays."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from . import _shim
+from ._names import DTYPES, OPS, OPS_OF
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+_shim.describe_arrays(
+    np.ndarray,
+    OPS,
+    [
+        (d.char.encode(), DTYPES[d.name], d.itemsize, sum(1 << OPS[op] for op in OPS_OF[d.name]))
+        for d in map(np.dtype, np.typecodes["All"])
+        if d.name in OPS_OF
+    ],
+)
+
+
+def fast_path(
+    kind: int, *, new_out: Callable[[Any, Any], Any] | None = None, stacks: bool = False
+) -> Callable[[_Method], _Method]:
+    """Decorates a method whose parameters are named `a`, `op`, `root` and `out`, or some of those.
+
+    The call is in place unless it has `new_out(group, a)` to make its result. `stacks` says that
+    the result has one more axis than `a`, with an entry for each rank.
+    """
+
+    def decorate(method: _Method) -> _Method:
+        _, *parameters = inspect.signature(method).parameters.values()
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+        signature = f"($self, /, {str(bare)[1:]}" if parameters else "($self, /)"
+        fast = _shim.with_fast_path(
+            method,
+            method.__name__,
+            f"{method.__name__}{signature}\n--\n\n{method.__doc__}",
+            tuple(sys.intern(p.name) for p in parameters),
+            sum(p.kind != p.KEYWORD_ONLY for p in parameters),
+            kind,
+            OPS[bare.parameters["op"].default] if "op" in bare.parameters else 0,
+            new_out,
+            stacks,
+        )
+        return cast(_Method, fast)
+
+    return decorate

@@ -1,0 +1,164 @@
+"""A rank's membership of a group: its life, and the general path that its calls take."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar
+
+from . import _native, _options, _shim, _stats
+from ._async import Future, Pending
+from ._errors import UsageError
+from ._native import log
+from ._prepare import Prepared
+from ._rendezvous import Forming
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def collective(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Makes a function count as one call even if it raises before it reaches the engine.
+
+    Without that, this rank's next call would pair with the call that its peers wait in. The
+    function's first argument is a group, or an adapter that keeps its group in `_group`.
+    """
+
+    @functools.wraps(function)
+    def counted(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        before = _shim.calls_made()
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            first = args[0] if args else kwargs.get("group")
+            if isinstance(group := getattr(first, "_group", first), Member):
+                group._on_error(error, function.__name__, _shim.calls_made() != before)
+            raise
+
+    return counted
+
+
+class Member(_shim.Group):
+    """All of a group but its collectives."""
+
+    def __init__(self, formed: Forming) -> None:
+        if not isinstance(formed, Forming):
+            raise TypeError("get a group from get_group, spawn or TcpCollective.connect")
+        self._handle = formed.handle
+        self._number = formed.handle.number
+        self._rank = formed.rank
+        self._world_size = len(formed.addresses)
+        self._timeout = formed.options.timeout
+        self._state = "open"
+        self._error: Exception | None = None  # a copy, without the frames that hold this group
+        self._address = formed.addresses[formed.rank].strip()
+        self._pending = Pending(self._number)
+        self._gather_buffers: list[Any] = []  # at most one, which a gather takes out while it runs
+        self._last_stats = _stats.fetch(self._number)
+        log.info("connected %s, with links %s", repr(self), self.stats().transports)
+
+    @property
+    def rank(self) -> int:
+        """This rank's place in the ring, from 0."""
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks."""
+        return self._world_size
+
+    @property
+    def timeout(self) -> float:
+        """The longest, in seconds, that a call may go without progress."""
+        return self._timeout
+
+    @timeout.setter
+    def timeout(self, value: _options.Duration) -> None:
+        timeout = _options.seconds("timeout", value)
+        _native.core.bridge_SetTimeout(self._number, _options.nanoseconds(timeout), False)
+        self._timeout = timeout
+
+    def stats(self) -> _stats.Stats:
+        """Counts of this rank's work so far, and its transport to each peer."""
+        stats = _stats.fetch(self._number) or self._last_stats
+        assert stats is not None
+        return stats
+
+    def abort(self, reason: str) -> None:
+        """Ends the group, from any thread. The other ranks get an AbortedError with the reason."""
+        _native.abort(self._number, str(reason))
+        self._note_failure(f"aborted: {reason}")
+        self._pending.join()
+
+    def close(self) -> None:
+        """Leaves the group, and releases all that it holds. May be called again."""
+        if self._state != "closed" and self._handle.is_open():
+            self._last_stats, self._state = self.stats(), "closed"
+            self._handle.close()
+            self._pending.join()
+            self._gather_buffers.clear()
+            log.info("%s", repr(self))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        links = set(self._last_stats.transports.values()) if self._last_stats else set()
+        place = f"rank {self._rank} of {self._world_size} at {self._address}"
+        return f"<TcpCollective {place}, {'+'.join(sorted(links)) or 'alone'}, {self._state}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a group belongs to its process: call get_group() where it is needed")
+
+    def _prepare(self, prepare: Callable[..., Prepared], *args: object) -> Prepared:
+        _native.load()  # which refuses a forked child before it meets a lock
+        unfinished = self._pending.unfinished()  # first, since `prepare` may copy their buffers
+        call = prepare(*args)
+        if unfinished:
+            call.check_after(unfinished)
+        return call
+
+    def _run(self, prepare: Callable[..., Prepared], *args: object) -> Any:
+        """Makes a blocking call."""
+        call = self._prepare(prepare, *args)
+        hold = call.hold()
+        try:
+            call.submit(self)
+            return call.finish()
+        finally:
+            hold.release()
+
+    def _queue(self, prepare: Callable[..., Prepared], *args: object) -> Future[Any]:
+        """Makes an async call."""
+        call = self._prepare(prepare, *args)
+        if self._state != "open":
+            self._pending.join()
+        return self._pending.add(self, call)
+
+    def _on_error(self, error: BaseException, name: str, counted: bool) -> None:
+        """Sees that an exception in a collective cannot leave the peers waiting or out of step."""
+        if isinstance(error, MemoryError) and self._state == "open":
+            self.abort(f"it has no memory for a gather or a copy, in {name}")
+        elif counted:
+            return
+        if ticket := self._skip():
+            ended = self._explain(ticket)
+            if isinstance(error, Exception):
+                raise ended from error
+
+    def _explain(self, ticket: int) -> Exception:
+        error = _native.take_error(ticket)
+        if not isinstance(error, UsageError):
+            self._error = copy.copy(error)
+            self._note_failure(str(error))
+        return error
+
+    def _raise(self, ticket: int) -> NoReturn:
+        raise self._explain(ticket) from None
+
+    def _note_failure(self, why: str) -> None:
+        if self._state == "open":
+            self._state = "failed"
+            log.info("%s: %s", repr(self), why)
