@@ -5,9 +5,10 @@ import dataclasses
 import multiprocessing
 import os
 import signal
+import threading
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import cloudpickle
 
@@ -31,6 +32,48 @@ def tell(value=None):
 def listen():
     """In a rank: waits for the test's `say`."""
     return _pipe.recv()
+
+
+def on_another_thread(call, *args, **kwargs):
+    """Makes a blocking call on a new thread. Returns a future once the call waits or is over."""
+    future = Future()
+
+    def make():
+        try:
+            future.set_result(call(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=make, daemon=True)
+    thread.start()
+    # A fixed delay would be too short on a busy machine, where a starved thread is still runnable.
+    naps, deadline = 0, time.monotonic() + DEADLINE
+    while naps < 8 and not future.done():
+        assert time.monotonic() < deadline, "the call neither waits nor ends"
+        thread.join(0.005)
+        naps = naps + 1 if _is_asleep(thread) else 0
+    return future
+
+
+def _is_asleep(thread):
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{thread.native_id}/stat") as stat:
+        return stat.read().rpartition(") ")[2].startswith("S")
+    return False
+
+
+def raised_by(call, *args, **kwargs):
+    """The exception that a call raises, or None."""
+    try:
+        call(*args, **kwargs)
+    except Exception as error:
+        return error
+    return None
+
+
+def memory(figure):
+    """A figure of this process in bytes, such as VmRSS."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith(f"{figure}:"))
 
 
 @dataclasses.dataclass

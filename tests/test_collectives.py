@@ -90,26 +90,46 @@ def test_an_object_that_cannot_be_pickled_does_not_leave_the_others_waiting():
 
 
 def test_async_and_blocking_calls_keep_their_order(mode):
+    ops = ["max", "sum", "prod", "sum"]  # on views that overlap, so any other order shows
+    inputs = [np.random.default_rng(rank).integers(2, 99, 50_004) for rank in range(3)]
+    expected = [a.copy() for a in inputs]
+    for start, op in enumerate(ops):
+        result = reference.allreduce([a[start : start + 50_000] for a in expected], op)
+        for a in expected:
+            a[start : start + 50_000] = result
+
     def work(group):
-        a = np.ones(50_000)
-        if group.rank == 0:  # one rank's blocking calls pair with the others' async ones
-            for _ in range(3):
-                group.allreduce(a)
-            futures = []
-        else:
-            futures = [group.allreduce_async(a) for _ in range(3)]
+        a, futures = inputs[group.rank], []
+        views = [a[start : start + 50_000] for start in range(4)]
+        if group.rank == 0:  # one rank's blocking calls pair with the others' queued ones
+            listen()
+        for view, op in zip(views[:3], ops, strict=False):
+            if group.rank == 0:
+                group.allreduce(view, op)
+            else:
+                futures.append(group.allreduce_async(view, op))
         with pytest.raises(TypeError):
             group.allreduce_async("refused")
-        group.allreduce(a)
+        if group.rank:
+            tell()
+        group.allreduce(views[3], ops[3])
+        assert all(f.result(DEADLINE) is view for f, view in zip(futures, views, strict=False))
+        return a
 
-        async def awaited():
-            return await group.allreduce_async(a[::2])
+    with Ranks(work, 3, **mode) as ranks:
+        ranks.hear_all(but=0)
+        ranks.say(0)
+        assert np.array_equal(ranks.values(), expected)
 
-        asyncio.run(awaited())
-        assert all(future.result(DEADLINE) is a for future in futures)
-        return a[:2].tolist()
 
-    assert run(work, 3, **mode) == [[243, 81]] * 3
+def test_a_future_can_be_awaited():
+    async def add(group):
+        a = np.ones(4)
+        await group.allreduce_async(a[::2])
+        return a.tolist()
+
+    with Threads(2) as threads:
+        assert threads.each(lambda group: asyncio.run(add(group))) == [[2, 1, 2, 1]] * 2
 
 
 def test_a_callback_may_wait_for_an_async_call_of_its_own():

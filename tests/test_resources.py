@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 import pytest
-from ranks import Ranks, listen, run, tell
+from ranks import Ranks, listen, memory, run, tell
 
 import silvic_net_py as sn
 
@@ -126,13 +126,69 @@ except sn.RendezvousError as error: print(error)"""
     assert "ulimit -n" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+def call_under_a_limit(name, limit):
+    """What a new process prints as it makes a call. `limit` may refer to the `data` that it has."""
+    code = f"""
+import re, resource, silvic_net_py as sn
+with open("/proc/self/status") as status:
+    data = int(re.search(r"VmData:\\s*(\\d+)", status.read())[1]) << 10
+_, most = resource.getrlimit(resource.{name})
+resource.setrlimit(resource.{name}, ({limit}, most))
+try:
+    listener = sn.TcpCollective.bind("127.0.0.1")
+    with sn.TcpCollective.connect(listener, 0, [listener.address], "token") as group:
+        print(group.allreduce_async(7).result())
+except sn.RendezvousError as error: print(error)"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[:500]
+    return done.stdout
+
+
+def test_too_little_address_space_to_load_the_engine_is_an_error():
+    assert "ulimit -v" in call_under_a_limit("RLIMIT_AS", 1 << 30)
+
+
+def test_too_small_a_data_limit_to_load_the_engine_is_an_error():
+    assert "ulimit -d" in call_under_a_limit("RLIMIT_DATA", f"data + {2 << 20}")
+
+
+@pytest.mark.parametrize("mebibytes", [512, 768, 1280, 1536, 2048, 3072])
+def test_no_limit_on_address_space_ends_the_process(mebibytes):
+    printed = call_under_a_limit("RLIMIT_AS", mebibytes << 20)
+    assert "ulimit -v" in printed or printed == "7\n"
+
+
+@pytest.mark.parametrize(("name", "limit"), [("RLIMIT_AS", 8 << 30), ("RLIMIT_DATA", 1 << 30)])
+def test_the_engine_loads_under_a_roomy_limit(name, limit):
+    assert call_under_a_limit(name, limit) == "7\n"
+
+
+def leave_room_for(size):
+    limit = memory("VmSize") + size
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+
 def test_running_out_of_memory_in_a_gather_is_an_error_on_every_rank(mode):
     def work(group):
         if group.rank == 1:
-            with open("/proc/self/statm") as statm:
-                limit = int(statm.read().split()[0]) * resource.getpagesize() + (200 << 20)
-            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+            leave_room_for(200 << 20)
         group.allgather_bytes(bytes(300 << 20 if group.rank == 0 else 0))
 
     with Ranks(work, 3, **mode) as ranks:
+        ranks.blame(sn.AbortedError, 1, "no memory for a gather")
+
+
+@pytest.mark.parametrize("call", ["allgather_bytes", "allgather_object", "broadcast_object"])
+def test_a_gather_that_fits_once_but_not_twice_aborts_every_rank(call):
+    def work(group):
+        if group.rank == 1:
+            leave_room_for(370 << 20)
+        getattr(group, call)(bytes(200 << 20 if group.rank == 0 else 0))
+        assert group.rank != 1
+        group.barrier()  # the gather may have been over here before rank 1 ran out
+
+    with Ranks(work, 3, timeout=10) as ranks:
         ranks.blame(sn.AbortedError, 1, "no memory for a gather")

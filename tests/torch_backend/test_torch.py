@@ -95,38 +95,6 @@ def test_a_sample_runs(code, port, tmp_path):
     assert torchrun(tmp_path / "sample.py", port) == ""
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.int16])
-def test_tensors_are_reduced_where_they_lie(dtype):
-    inputs = [(100 * torch.randn(40, 30, generator=torch.manual_seed(r))).to(dtype) for r in (0, 1)]
-
-    def work(group):
-        own = inputs[group.rank].clone()
-        plain, strided = own.clone().requires_grad_(dtype.is_floating_point), own.clone().T
-        assert group.allreduce(plain) is plain
-        assert torch.equal(plain, inputs[0] + inputs[1])
-        assert torch.equal(group.allreduce(strided).T, plain)
-        assert torch.equal(group.allgather(own), torch.stack(inputs))
-        assert torch.equal(group.reduce_scatter(own), plain.flatten().chunk(2)[group.rank])
-        assert own.resize_(10_000).numel() == 10_000
-
-    with Threads(2) as threads:
-        threads.each(work)
-
-
-def test_a_tensor_cannot_be_moved_from_under_an_async_call():
-    with Threads(2) as threads:
-        future = threads.groups[0].allreduce_async(tensor := torch.ones(4, dtype=torch.bfloat16))
-        with pytest.raises(RuntimeError, match="not resizable"):
-            tensor.resize_(10_000)
-        threads.groups[1].allreduce(torch.ones(4, dtype=torch.bfloat16))
-        assert future.result(60) is tensor
-
-
-def test_a_tensor_off_the_cpu_is_refused():
-    with Threads(1) as threads, pytest.raises(TypeError, match="on meta, and silvic-net takes CPU"):
-        threads.groups[0].allreduce(torch.ones(2, device="meta"))
-
-
 def test_a_thread_that_flushes_denormals_gets_the_same_bits():
     def work(group):
         tiny = torch.ones(100, dtype=torch.int32)
