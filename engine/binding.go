@@ -6,7 +6,8 @@ import "silvic-net/engine/internal/call"
 // most about 150 ms, or when a signal arrives; call [TCPCollective.Resume] until the call is done or fails. The call's
 // buffers are in use until then, or until Abort or Close has returned.
 func (c *TCPCollective) Start(request *Call) (Progress, error) {
-	arguments := request.arguments()
+	var arguments call.Arguments
+	request.copyTo(&arguments)
 	if arguments.Allocate == nil && call.HasBlocks(arguments.Kind) {
 		return c.startIntoOut(&arguments)
 	}
@@ -28,7 +29,8 @@ func (c *TCPCollective) Resume(out []byte) (Progress, error) {
 // once, with the outcome, and the call's buffers are in use until then. done runs on any goroutine. It must not block,
 // or use the group. A call of blocks of any lengths needs [Call.Allocate].
 func (c *TCPCollective) Submit(request *Call, done func(error)) error {
-	arguments := request.arguments()
+	var arguments call.Arguments
+	request.copyTo(&arguments)
 	return c.public(c.member.Queue.Submit(&arguments, func(err error) { done(c.public(err)) }))
 }
 

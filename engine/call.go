@@ -83,19 +83,20 @@ type Call struct {
 	// multiple of Stride bytes into it.
 	Fold   func(sum, addend []byte)
 	Stride int
-	// Parts continue In, in a call of blocks of any lengths. This rank's block is In and then each of them.
+	// Parts, if set, stand in for In in a call of blocks of any lengths. This rank's block is one part after another.
 	Parts [][]byte
-	// Allocate, if set, stands in for Out in a call of blocks of any lengths. It is called once, on any goroutine,
-	// for the memory of the result. That memory opens with two native uint64 for each rank: the offset of its block,
-	// which is a multiple of 64, and the length. The root of a KindBroadcastObject must not read its own block there.
+	// Allocate, if set, gives the memory for the result of a call of blocks of any lengths. It is called once, on any
+	// goroutine, unless the result is left in Out; that takes short blocks, and an Out of 5 MiB. The result opens with
+	// two native uint64 for each rank: the offset of its block, and the length. Offsets into allocated memory are
+	// multiples of 64. The root of a KindBroadcastObject must not read its own block.
 	Allocate func(size int) ([]byte, error)
 }
 
-func (c *Call) arguments() call.Arguments {
-	return call.Arguments{
-		Kind: wire.Kind(c.Kind), Op: reduce.Op(c.Op), DType: reduce.DType(c.DType), In: c.In, Out: c.Out, Shape: c.Shape,
-		Layout: c.Layout, Root: c.Root, Counts: c.Counts, Fold: c.Fold, Stride: c.Stride, Parts: c.Parts, Allocate: c.Allocate,
-	}
+// copyTo assigns field by field, since to build a whole struct and copy it shows in the time of a small call.
+func (c *Call) copyTo(a *call.Arguments) {
+	a.Kind, a.Op, a.DType, a.In, a.Out = wire.Kind(c.Kind), reduce.Op(c.Op), reduce.DType(c.DType), c.In, c.Out
+	a.Shape, a.Layout, a.Root, a.Counts = c.Shape, c.Layout, c.Root, c.Counts
+	a.Fold, a.Stride, a.Parts, a.Allocate = c.Fold, c.Stride, c.Parts, c.Allocate
 }
 
 // Progress is the state of a call that has not failed.

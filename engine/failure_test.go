@@ -90,7 +90,8 @@ func TestAHugeLengthIsRefusedWithoutAllocating(t *testing.T) {
 			}}
 			var plan call.Plan
 			var header wire.Header
-			arguments := request.arguments()
+			var arguments call.Arguments
+			request.copyTo(&arguments)
 			require.NoError(t, plan.Make(&arguments, 1, 1, 2))
 			header.SetCall(&plan.Description)
 			header.SetLength(c.length)
@@ -109,7 +110,8 @@ func TestAPeerThatLeavesLessThanAStrideInSharedMemoryIsLost(t *testing.T) {
 	request := Call{Kind: KindReduceScatter, In: make([]byte, 96), Out: make([]byte, 32), Stride: 16, Fold: func(_, _ []byte) {}}
 	var plan call.Plan
 	var header wire.Header
-	arguments := request.arguments()
+	var arguments call.Arguments
+	request.copyTo(&arguments)
 	require.NoError(t, plan.Make(&arguments, 1, 2, 3))
 	header.SetCall(&plan.Description)
 	header.SetLength(32)

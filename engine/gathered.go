@@ -48,7 +48,7 @@ func (g *gatherIntoOut) free() {
 
 func (c *TCPCollective) startIntoOut(arguments *call.Arguments) (Progress, error) {
 	g := &gatherIntoOut{out: arguments.Out}
-	arguments.Allocate, arguments.EveryBlock = g.result.allocate, true
+	arguments.Out, arguments.Allocate, arguments.EveryBlock = nil, g.result.allocate, true
 	var err error
 	g.done, err = c.member.Queue.Start(arguments)
 	return c.copyOut(g, err)

@@ -62,7 +62,7 @@ func (c *TCPCollective) public(err error) error {
 	}
 	if errors.Is(err, execute.ErrSecondCaller) {
 		c.Abort("two of its threads made calls at once")
-		return usage("rank %d: %v, which is now aborted; make one call at a time, or give each thread a group of its own",
+		return usage("rank %d: %v, which is now aborted; never make two blocking calls at once, or give each thread a group of its own",
 			c.Rank(), err)
 	}
 	ending, ok := errors.AsType[*execute.Ending](err)

@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
-from . import _gather, _native, _objects, _options, _prepare
+from . import _blocks, _native, _objects, _options, _prepare, _shim
 from ._async import Future
 from ._buffers import Array
 from ._fast_path import fast_path
@@ -133,23 +133,26 @@ class TcpCollective(Member):
     @collective
     def allgather_bytes(self, data: object) -> list[bytes]:
         """Returns every rank's block, by rank. The blocks may have any lengths."""
-        return _gather.run(
-            self, Kind.ALLGATHER_BYTES, 0, _gather.of_bytes(self, data), _gather.copy
-        )
+        if type(data) is bytes:
+            return self._gather(Kind.ALLGATHER_BYTES, 0, [data], _shim.COPIES)
+        return _blocks.gather_buffer(self, data)
 
     @collective
     def allgather_object(self, obj: object) -> list[Any]:
         """Returns every rank's object, by rank, through pickle."""
-        return _gather.run(self, Kind.ALLGATHER_OBJECT, 0, _objects.dump(self, obj), _objects.load)
+        return _objects.load(
+            self, _objects.send(self, Kind.ALLGATHER_OBJECT, 0, obj, _shim.VIEWS_IF_LARGE)
+        )
 
     @collective
     def broadcast_object(self, obj: object, root: int = 0) -> Any:
         """Returns the root's object, through pickle. The other ranks' are ignored."""
         root = _options.integer("root", root, 0, self._world_size - 1)
         if root == self._rank:
-            _gather.run(self, Kind.BROADCAST_OBJECT, root, _objects.dump(self, obj), None)
+            _objects.send(self, Kind.BROADCAST_OBJECT, root, obj, _shim.NO_BLOCKS)
             return obj
-        return _gather.run(self, Kind.BROADCAST_OBJECT, root, _gather.NOTHING, _objects.load)[root]
+        blocks = self._gather(Kind.BROADCAST_OBJECT, root, [], _shim.VIEWS_IF_LARGE)
+        return _objects.load(self, [blocks[root]])[0]
 
 
 TcpCollective.__module__ = "silvic_net_py"

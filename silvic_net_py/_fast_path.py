@@ -16,7 +16,7 @@ _shim.describe_arrays(
     np.ndarray,
     OPS,
     [
-        (d.char.encode(), DTYPES[d.name], d.itemsize, sum(1 << OPS[op] for op in OPS_OF[d.name]))
+        (d.num, DTYPES[d.name], d.itemsize, sum(1 << OPS[op] for op in OPS_OF[d.name]))
         for d in map(np.dtype, np.typecodes["All"])
         if d.name in OPS_OF
     ],

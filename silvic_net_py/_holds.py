@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from . import _shim, _tensors
-from ._buffers import Array
 
 
 class Hold:
@@ -12,12 +11,18 @@ class Hold:
     __slots__ = ("_owners", "_storages")
 
     def __init__(
-        self, arrays: Iterable[Array], arguments: Iterable[object], *, for_good: bool = False
+        self, arrays: Iterable[object], arguments: Iterable[object], *, for_good: bool = False
     ) -> None:
         self._owners = list(map(_shim.hold_owner, arrays))
         self._storages = []
         for tensor in filter(_tensors.is_tensor, arguments):
             self._storages.append(_tensors.hold(tensor, self, for_good=for_good))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
     def release(self) -> None:
         """Lets go now, where the collector might wait for a traceback that refers to this."""

@@ -30,8 +30,9 @@ def collective(function: Callable[_P, _T]) -> Callable[_P, _T]:
             return function(*args, **kwargs)
         except BaseException as error:
             first = args[0] if args else kwargs.get("group")
-            if isinstance(group := getattr(first, "_group", first), Member):
-                group._on_error(error, function.__name__, _shim.calls_made() != before)
+            group = getattr(first, "_group", first)
+            if _shim.calls_made() == before and isinstance(group, Member):
+                group._count_refusal(error)
             raise
 
     return counted
@@ -52,7 +53,6 @@ class Member(_shim.Group):
         self._error: Exception | None = None  # a copy, without the frames that hold this group
         self._address = formed.addresses[formed.rank].strip()
         self._pending = Pending(self._number)
-        self._gather_buffers: list[Any] = []  # at most one, which a gather takes out while it runs
         self._last_stats = _stats.fetch(self._number)
         log.info("connected %s, with links %s", repr(self), self.stats().transports)
 
@@ -95,7 +95,6 @@ class Member(_shim.Group):
             self._last_stats, self._state = self.stats(), "closed"
             self._handle.close()
             self._pending.join()
-            self._gather_buffers.clear()
             log.info("%s", repr(self))
 
     def __enter__(self) -> Self:
@@ -113,7 +112,6 @@ class Member(_shim.Group):
         raise TypeError("a group belongs to its process: call get_group() where it is needed")
 
     def _prepare(self, prepare: Callable[..., Prepared], *args: object) -> Prepared:
-        _native.load()  # which refuses a forked child before it meets a lock
         unfinished = self._pending.unfinished()  # first, since `prepare` may copy their buffers
         call = prepare(*args)
         if unfinished:
@@ -123,30 +121,29 @@ class Member(_shim.Group):
     def _run(self, prepare: Callable[..., Prepared], *args: object) -> Any:
         """Makes a blocking call."""
         call = self._prepare(prepare, *args)
-        hold = call.hold()
-        try:
+        with call.hold():
             call.submit(self)
             return call.finish()
-        finally:
-            hold.release()
 
     def _queue(self, prepare: Callable[..., Prepared], *args: object) -> Future[Any]:
         """Makes an async call."""
+        _native.load()  # which refuses a forked child before it meets a lock
         call = self._prepare(prepare, *args)
         if self._state != "open":
             self._pending.join()
         return self._pending.add(self, call)
 
-    def _on_error(self, error: BaseException, name: str, counted: bool) -> None:
-        """Sees that an exception in a collective cannot leave the peers waiting or out of step."""
-        if isinstance(error, MemoryError) and self._state == "open":
-            self.abort(f"it has no memory for a gather or a copy, in {name}")
-        elif counted:
-            return
+    def _count_refusal(self, error: BaseException) -> None:
+        """Counts a call that raised. If the group has ended, its error takes that one's place."""
         if ticket := self._skip():
             ended = self._explain(ticket)
             if isinstance(error, Exception):
-                raise ended from error
+                raise ended from None
+
+    def _abort_for_memory(self) -> NoReturn:
+        """Ends the group, since the peers' calls succeed and they would wait in their next."""
+        self.abort("it has no memory for a gather")
+        self._raise(self._skip())
 
     def _explain(self, ticket: int) -> Exception:
         error = _native.take_error(ticket)

@@ -9,7 +9,7 @@ import os
 import sys
 import weakref
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from . import _errors, _limits, _shim
 from ._names import Cause
@@ -30,14 +30,18 @@ _forked = False
 _handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
 
 
+def _refuse_fork() -> NoReturn:
+    raise _errors.UsageError(
+        "silvic-net cannot be used in a process that was forked from one that had used it: "
+        'start the process with multiprocessing\'s "spawn" method instead'
+    )
+
+
 def load() -> ModuleType:
     """The extension module, which a driver never needs to load. Refuses a forked child."""
     global _module
     if _forked:
-        raise _errors.UsageError(
-            "silvic-net cannot be used in a process that was forked from one that had used it: "
-            'start the process with multiprocessing\'s "spawn" method instead'
-        )
+        _refuse_fork()
     if _module is None:
         _limits.check()
         module = importlib.import_module("._core", __package__)
@@ -46,7 +50,7 @@ def load() -> ModuleType:
             ctypes.cast(library[f"bridge_{name}"], ctypes.c_void_p).value
             for name in ("Start", "Resume", "Skip", "Collect", "Abort")
         )
-        _shim.attach(start, resume, skip, collect, abort, on_pause)
+        _shim.attach(start, resume, skip, collect, abort, on_pause, _refuse_fork)
         _module = module
     return _module
 

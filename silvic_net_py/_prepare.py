@@ -49,7 +49,7 @@ class Prepared:
         """Runs the call, or with an id, queues it."""
         dtype, layout = for_engine(self.source.dtype)
         numbers = call_id, self.kind, self.op, dtype, layout, self.root
-        group._submit(*numbers, self.source, self.target, self.counts, None)
+        group._submit(*numbers, self.source, self.target, self.counts)
 
 
 def check_use(array: Array, unfinished: list[Prepared], copied: bool) -> None:

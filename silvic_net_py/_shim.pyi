@@ -1,7 +1,12 @@
 """The module in pybind/shim, which takes collectives into the engine."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
+
+# What a gather returns.
+NO_BLOCKS: int
+COPIES: int  # as bytes
+VIEWS_IF_LARGE: int  # writable views of memory that lasts as long as they do; else copies
 
 class Group:
     """What the fast path needs of a group. It raises through the subclass's `_raise(ticket)`."""
@@ -21,13 +26,12 @@ class Group:
         source: object,
         target: object,
         counts: object,
-        parts: list[Any] | None,
         /,
-    ) -> Any:
-        """Runs a checked call to its end, or queues it if it has an id.
+    ) -> None:
+        """Runs a checked call to its end, or queues it if it has an id."""
 
-        A call with `parts` gathers blocks into `target`. If they do not fit, it returns new memory.
-        """
+    def _gather(self, kind: int, root: int, parts: list[Any], wanted: int, /) -> list[Any]:
+        """Gathers blocks, of which this rank's is `parts`, one after another."""
 
     def _skip(self) -> int:
         """Counts a refused call. Returns a ticket if the group has ended, and otherwise 0."""
@@ -39,9 +43,10 @@ def attach(
     collect: int | None,
     abort: int | None,
     on_pause: Callable[[int, bool], None],
+    refuse_fork: Callable[[], NoReturn],
     /,
 ) -> None:
-    """Takes the addresses of the bridge's functions, and what to run at each pause of a call."""
+    """Takes the addresses of the bridge's functions, and what to run at a pause or after a fork."""
 
 def calls_made() -> int:
     """How many calls this thread has submitted or skipped."""
@@ -53,9 +58,9 @@ def collect(handle: int, /) -> tuple[int, int, bool]:
     """
 
 def describe_arrays(
-    ndarray: type, operators: dict[str, int], elements: list[tuple[bytes, int, int, int]], /
+    ndarray: type, operators: dict[str, int], elements: list[tuple[int, int, int, int]], /
 ) -> None:
-    """Tells the fast path, for each format character, its dtype, size and mask of operators."""
+    """Tells the fast path, for each of NumPy's dtype numbers, ours, the size and the operators."""
 
 def hold_owner(array: object, /) -> memoryview | None:
     """A view of the object that owns an array's memory, which cannot be closed while that lasts."""

@@ -12,8 +12,10 @@ from ._collective import TcpCollective as _TcpCollective
 from ._extras import require as _require
 from ._member import collective as _collective
 from ._options import new_token as _new_token
+from ._prepare import chunk_length as _chunk_length
 from ._registry import of_torch as _of_torch
 from ._rendezvous import Listener as _Listener
+from ._tensors import as_array as _as_array
 
 _require("torch.distributed", "torch")
 
@@ -105,14 +107,19 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
 
     @_collective
     def allgather(self, outputs: _Any, tensors: _Any, opts: _Any = None) -> _Work:
-        blocks = self._group.allgather(_only(tensors))
-        for output, block in zip(_only(outputs), blocks, strict=True):
+        tensor = _only(tensors)
+        if len(_only(outputs)) != self.size():
+            raise ValueError(f"there are {len(_only(outputs))} outputs for {self.size()} ranks")
+        for output in _only(outputs):
+            _check_output(output, tensor.dtype, tensor.numel())
+        for output, block in zip(_only(outputs), self._group.allgather(tensor), strict=True):
             _fill(output, block)
         return _Work(_only(outputs))
 
     @_collective
     def all_gather_single(self, output: _Any, tensor: _Any, opts: _Any = None) -> _Work:
-        if output.is_contiguous() and output.numel() == self.size() * tensor.numel():
+        _check_output(output, tensor.dtype, self.size() * tensor.numel())
+        if output.is_contiguous():
             self._group.allgather(tensor, out=output.detach().view(self.size(), *tensor.shape))
         else:
             _fill(output, self._group.allgather(tensor))
@@ -122,6 +129,8 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
     def reduce_scatter(self, outputs: _Any, inputs: _Any, opts: _Any = None) -> _Work:
         output, blocks = _only(outputs), [block.reshape(-1) for block in _only(inputs)]
         counts = [len(block) for block in blocks]
+        if len(counts) == self.size():  # or else the group refuses them
+            _check_output(output, blocks[0].dtype, counts[self.rank()])
         _fill(
             output, self._group.reduce_scatter(_torch.cat(blocks), _op(opts, output), counts=counts)
         )
@@ -129,6 +138,7 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
 
     @_collective
     def reduce_scatter_single(self, output: _Any, tensor: _Any, opts: _Any = None) -> _Work:
+        _check_output(output, tensor.dtype, _chunk_length(tensor.numel(), self.rank(), self.size()))
         _fill(output, self._group.reduce_scatter(tensor, _op(opts, tensor)))
         return _Work([output])
 
@@ -159,12 +169,16 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
     group_name = property(getGroupName)
 
 
-def _fill(output: _Any, result: _Any) -> None:
-    if (output.dtype, output.numel()) != (result.dtype, result.numel()):
+def _check_output(output: _Any, dtype: _Any, length: int) -> None:
+    _as_array(output, "an output")
+    if (output.dtype, output.numel()) != (dtype, length):
         raise ValueError(
             f"an output has {output.numel()} elements of {output.dtype}, "
-            f"but its result has {result.numel()} of {result.dtype}"
+            f"but its result has {length} of {dtype}"
         )
+
+
+def _fill(output: _Any, result: _Any) -> None:
     output.detach().copy_(result.view(output.shape))
 
 

@@ -48,13 +48,16 @@ def test_every_dtype_and_operator_gives_what_numpy_does(dtype):
                 threads.each(lambda group, call=call: call.prepare(group)())
 
 
-@pytest.mark.parametrize("dtype", ["c16", "M8[s]", "U3", "S5", ">i4", "i1,f8", "longdouble"])
+@pytest.mark.parametrize(
+    "dtype", ["c16", "M8[s]", "U3", "S5", ">i4", "i1,f8", "longdouble", "float8_e4m3b11fnuz"]
+)
 def test_data_of_any_fixed_size_dtype_moves(dtype):
     inputs = [(np.arange(12) + rank).astype(dtype).reshape(3, 4).T for rank in range(3)]
     inputs[1].flags.writeable = False
 
     def work(group):
         own = inputs[group.rank]
+        assert np.array_equal(group.allgather(own.copy())[group.rank], own)
         return group.allgather(own), group.broadcast(own if group.rank == 1 else own.copy(), 1)
 
     with Threads(3) as threads:

@@ -206,7 +206,7 @@ def test_callbacks_see_the_metrics_of_all_shards_and_stop_together(pair):  # on 
 def aborting_at(number, group, wrappers):
     """Aborts the group just before one of its calls, whether LightGBM or Python makes it."""
     library = lgb.basic._LIB
-    real_init, real_call = library.LGBM_NetworkInitWithFunctions, group._submit
+    real_init = library.LGBM_NetworkInitWithFunctions
 
     def strike():
         if group.stats().calls == number - 1:
@@ -214,16 +214,15 @@ def aborting_at(number, group, wrappers):
 
     hook = ctypes.CFUNCTYPE(None)(strike)
 
-    def call(*arguments):
-        strike()
-        return real_call(*arguments)
+    def striking(real):
+        return lambda *arguments: strike() or real(*arguments)
 
     def init(world, rank, *callbacks):
         wrappers.wrap(hook, *callbacks)
         return real_init(world, rank, wrappers.reduce_scatter, wrappers.allgather)
 
     with mock.patch.object(library, "LGBM_NetworkInitWithFunctions", init):
-        group._submit = call
+        group._submit, group._gather = striking(group._submit), striking(group._gather)
         yield
 
 

@@ -10,6 +10,7 @@ static void apply(uintptr_t reducer, const void *source, void *destination, int 
 import "C"
 
 import (
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -36,15 +37,18 @@ func Start(request int64) (status int64) {
 	if !ok {
 		return fail(r, closedTicket())
 	}
-	call := engine.Call{
-		Kind: engine.Kind(r.kind), Op: engine.Op(r.op), DType: engine.DType(r.dtype), Layout: uint64(r.layout), Root: int(r.root),
-		In: view[byte](r.in), Out: view[byte](r.out), Shape: view[int](r.shape), Counts: view[int](r.counts),
-	}
-	if r.gathers_blocks != 0 {
-		call.Allocate = func(size int) ([]byte, error) { return allocate(r, size) }
-		for _, part := range view[C.silvic_span](r.parts) {
-			call.Parts = append(call.Parts, view[byte](part))
-		}
+	var call engine.Call
+	call.Kind, call.Op, call.DType = engine.Kind(r.kind), engine.Op(r.op), engine.DType(r.dtype)
+	call.In, call.Out, call.Shape, call.Counts = view[byte](r.in), view[byte](r.out), view[int](r.shape), view[int](r.counts)
+	call.Layout, call.Root = uint64(r.layout), int(r.root)
+	if r.spare.address != 0 {
+		gather := gathers.Get().(*gather)
+		call.Parts, call.Allocate = gather.load(r), gather.allocate
+		defer func() {
+			if status == C.SILVIC_DONE { // after a pause the engine still refers to it
+				gathers.Put(gather)
+			}
+		}()
 	}
 	if r.reducer != 0 {
 		call.Stride = 2 * int(r.type_size) // some reducers step by twice the size that they are given
@@ -59,15 +63,37 @@ func Start(request int64) (status int64) {
 	return answer(r, progress.Done, err)
 }
 
+// gather is what the engine needs for a call of blocks. It is reused, so that a loop of them makes no garbage.
+type gather struct {
+	request  *C.silvic_request
+	parts    [][]byte
+	allocate func(size int) ([]byte, error)
+}
+
+var gathers = sync.Pool{New: func() any {
+	g := new(gather)
+	g.allocate = func(size int) ([]byte, error) { return allocate(g.request, size) }
+	return g
+}}
+
+func (g *gather) load(r *C.silvic_request) [][]byte {
+	g.request, g.parts = r, g.parts[:0]
+	for _, part := range view[C.silvic_span](r.parts) {
+		g.parts = append(g.parts, view[byte](part))
+	}
+	return g.parts
+}
+
 func allocate(r *C.silvic_request, size int) ([]byte, error) {
-	if size <= int(r.out.length) {
-		return view[byte](r.out), nil
+	if size <= int(r.spare.length) {
+		r.result = r.spare
+		return view[byte](r.result), nil
 	}
 	address, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err == nil {
-		r.mapped = C.silvic_span{address: C.uintptr_t(uintptr(address)), length: C.int64_t(size)}
+		r.result, r.mapped = C.silvic_span{address: C.uintptr_t(uintptr(address)), length: C.int64_t(size)}, 1
 	}
-	return view[byte](r.mapped), err
+	return view[byte](r.result), err
 }
 
 // Resume continues a blocking call after a pause.

@@ -20,12 +20,13 @@ typedef struct {
 	silvic_span in, out;
 	silvic_span shape, counts; // of int64_t
 	silvic_span parts;         // of silvic_span
-	uint8_t gathers_blocks;    // the result goes to out if it fits, and otherwise to mapped
+	silvic_span spare;         // marks a call of blocks, and takes its result if that fits
 	uintptr_t reducer;         // one of LightGBM's, in place of op
 	int32_t type_size;         // which the reducer is told
 
 	// The answer.
 	uint8_t logs_pending; // at a pause
 	int64_t error;        // a ticket, after a failure
-	silvic_span mapped;   // memory that the shim must unmap, whatever the outcome
+	silvic_span result;   // of a call of blocks, unless it is in out
+	uint8_t mapped;       // the shim must unmap the result, whatever the outcome
 } silvic_request;

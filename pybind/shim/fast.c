@@ -4,74 +4,6 @@
 
 #include <string.h>
 
-// What the engine knows of the elements that one character of the struct module stands for.
-typedef struct {
-	uint8_t dtype, size;
-	uint16_t operators; // a bit for each that is defined
-} Element;
-
-static struct {
-	PyObject *ndarray, *operators, *base_name;
-	Element elements[256];
-} arrays;
-
-PyObject *silvic_describe_arrays(PyObject *module, PyObject *args) {
-	PyObject *elements;
-	if (!PyArg_ParseTuple(args, "OO!O!", &arrays.ndarray, &PyDict_Type, &arrays.operators, &PyList_Type, &elements)) return NULL;
-	Py_INCREF(args); // for good
-	for (Py_ssize_t i = 0; i < PyList_Size(elements); i++) {
-		unsigned char format;
-		Element e;
-		if (!PyArg_ParseTuple(PyList_GetItem(elements, i), "cbbH", &format, &e.dtype, &e.size, &e.operators)) return NULL;
-		arrays.elements[format] = e;
-	}
-	if (!(arrays.base_name = PyUnicode_InternFromString("base"))) return NULL;
-	Py_RETURN_NONE;
-}
-
-// NumPy keeps the owner of an array's memory alive, but lets it be closed or resized. A view of the owner stops that.
-static void hold_owner(PyObject *array, Py_buffer *view) {
-	PyObject *owner = PyObject_GetAttr(array, arrays.base_name);
-	if (owner && owner != Py_None && PyObject_TypeCheck(owner, (PyTypeObject *)arrays.ndarray)) {
-		hold_owner(owner, view);
-	} else if (!owner || (PyObject_CheckBuffer(owner) && PyObject_GetBuffer(owner, view, PyBUF_FULL_RO))) {
-		PyErr_Clear();
-	}
-	Py_XDECREF(owner);
-}
-
-PyObject *silvic_hold_owner(PyObject *module, PyObject *array) {
-	Py_buffer view = {0};
-	hold_owner(array, &view);
-	PyObject *hold = view.obj ? PyMemoryView_FromObject(view.obj) : Py_NewRef(Py_None);
-	PyBuffer_Release(&view);
-	return hold;
-}
-
-typedef struct {
-	Py_buffer data, owner;
-} Held;
-
-// Holds a contiguous array, and returns its elements if they are single, native values. A subclass can mean more than
-// its buffer shows, as a masked array does, so it is not plain.
-static const Element *hold(PyObject *array, int flags, Held *held) {
-	if ((PyObject *)Py_TYPE(array) != arrays.ndarray) return NULL;
-	if (PyObject_GetBuffer(array, &held->data, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | flags)) {
-		PyErr_Clear();
-		return NULL;
-	}
-	hold_owner(array, &held->owner);
-	const char *format = held->data.format;
-	if (*format == '@' || *format == '=' || *format == '<') format++;
-	const Element *element = &arrays.elements[(unsigned char)*format];
-	return format[0] && !format[1] && element->size && element->size == held->data.itemsize ? element : NULL;
-}
-
-static void let_go(Held *held) {
-	if (held->data.obj) PyBuffer_Release(&held->data);
-	if (held->owner.obj) PyBuffer_Release(&held->owner);
-}
-
 // The parameters that the fast path understands. Any other must be left out, or be None.
 enum { A, OP, ROOT, OUT, OTHER, ROLES };
 static const char *const role_names[OTHER] = {"a", "op", "root", "out"};
@@ -101,7 +33,7 @@ static int sort_arguments(const Method *m, PyObject *const *args, Py_ssize_t cou
 
 static int read_numbers(const Group *group, PyObject **given, silvic_request *request) {
 	if (given[OP]) {
-		PyObject *number = PyUnicode_CheckExact(given[OP]) ? PyDict_GetItem(arrays.operators, given[OP]) : NULL;
+		PyObject *number = PyUnicode_CheckExact(given[OP]) ? PyDict_GetItem(silvic_operators, given[OP]) : NULL;
 		if (!number) return 0;
 		request->op = PyLong_AsLong(number);
 	}
@@ -113,18 +45,18 @@ static int read_numbers(const Group *group, PyObject **given, silvic_request *re
 }
 
 // Whether a caller's out has the shape of the result, and does not overlap the input.
-static int fits(const Method *m, const Group *group, const Py_buffer *in, const Py_buffer *out) {
-	uintptr_t from = (uintptr_t)in->buf, to = (uintptr_t)out->buf;
-	return in->ndim + m->stacks == out->ndim && (!m->stacks || out->shape[0] == group->world_size) &&
-	       (!in->ndim || !memcmp(in->shape, out->shape + m->stacks, in->ndim * sizeof *in->shape)) &&
-	       (from >= to + out->len || to >= from + in->len);
+static int fits(const Method *m, const Group *group, const Held *in, const Held *out) {
+	silvic_span from = in->data, to = out->data;
+	return in->dimensions + m->stacks == out->dimensions && (!m->stacks || out->shape[0] == group->world_size) &&
+	       !memcmp(in->shape, out->shape + m->stacks, in->dimensions * sizeof *in->shape) &&
+	       (from.address >= to.address + to.length || to.address >= from.address + from.length);
 }
 
 // Holds a call's arrays, and enters them in the request. Returns the one to write to, or NULL if they are not plain.
 static PyObject *take_arrays(const Method *m, Group *group, PyObject **given, Held *in, Held *out, silvic_request *request) {
 	PyObject *target = given[OUT] ? given[OUT] : given[A];
 	int creates = m->new_out != Py_None && !given[OUT], in_place = m->new_out == Py_None && target == given[A];
-	const Element *element = hold(given[A], in_place ? PyBUF_WRITABLE : 0, in);
+	const Element *element = silvic_hold(given[A], in_place, in);
 	if (!element || (request->op && !(element->operators >> request->op & 1))) return NULL;
 	target = creates ? PyObject_CallFunctionObjArgs(m->new_out, group, given[A], NULL) : Py_NewRef(target);
 	if (!target) {
@@ -132,12 +64,12 @@ static PyObject *take_arrays(const Method *m, Group *group, PyObject **given, He
 		if (PyErr_ExceptionMatches(PyExc_MemoryError)) PyErr_Clear();
 		return NULL;
 	}
-	if (!in_place && (hold(target, PyBUF_WRITABLE, out) != element || !(creates || fits(m, group, &in->data, &out->data)))) {
+	if (!in_place && (silvic_hold(target, 1, out) != element || !(creates || fits(m, group, in, out)))) {
 		Py_DECREF(target);
 		return NULL;
 	}
-	request->dtype = element->dtype, request->shape = silvic_shape_of(&in->data);
-	request->in = silvic_span_of(&in->data), request->out = in_place ? request->in : silvic_span_of(&out->data);
+	request->dtype = element->dtype, request->shape = (silvic_span){(uintptr_t)in->shape, in->dimensions};
+	request->in = in->data, request->out = in_place ? in->data : out->data;
 	return target;
 }
 
@@ -159,14 +91,14 @@ static PyObject *enter(const Method *m, PyObject *self, PyObject *const *args, P
 	silvic_request request = {.handle = group->handle, .kind = m->kind, .op = m->default_op};
 	PyObject *given[ROLES] = {0}, *result = NULL;
 	Held in, out;
-	in.data.obj = in.owner.obj = out.data.obj = out.owner.obj = NULL;
+	in.array = out.array = NULL;
 	if (silvic_engine.usable && !group->copies_pending && sort_arguments(m, args, count, names, given) &&
 	    read_numbers(group, given, &request)) {
 		result = m->takes_array ? take_arrays(m, group, given, &in, &out, &request) : Py_NewRef(Py_None);
 	}
 	int status = result ? silvic_run(&request) : SILVIC_RAISED;
-	let_go(&in);
-	let_go(&out);
+	silvic_let_go(&in);
+	silvic_let_go(&out);
 	if (status == SILVIC_DONE) return result;
 	if (result) {
 		Py_DECREF(result);

@@ -16,9 +16,9 @@ static int address_of(PyObject *number, void *function) {
 
 static PyObject *attach(PyObject *module, PyObject *args) {
 	struct silvic_engine *e = &silvic_engine;
-	if (!PyArg_ParseTuple(args, "O&O&O&O&O&O", address_of, &e->start, address_of, &e->resume, address_of, &e->skip,
-	                      address_of, &e->collect, address_of, &e->abort, &e->on_pause)) return NULL;
-	Py_INCREF(e->on_pause);
+	if (!PyArg_ParseTuple(args, "O&O&O&O&O&OO", address_of, &e->start, address_of, &e->resume, address_of, &e->skip,
+	                      address_of, &e->collect, address_of, &e->abort, &e->on_pause, &e->refuse_fork)) return NULL;
+	Py_INCREF(args); // for good
 	e->usable = 1;
 	Py_RETURN_NONE;
 }
@@ -32,6 +32,7 @@ static PyMemberDef group_members[] = {
 
 static PyMethodDef group_methods[] = {
     {"_submit", silvic_submit, METH_VARARGS},
+    {"_gather", silvic_gather, METH_VARARGS},
     {"_skip", silvic_skip, METH_NOARGS},
     {0},
 };
@@ -59,6 +60,7 @@ __attribute__((visibility("default"))) PyObject *PyInit__shim(void) {
 	if (!(silvic_group_type = (PyTypeObject *)PyType_FromSpec(&group_spec))) return NULL;
 	if (!(silvic_mapping_type = (PyTypeObject *)PyType_FromSpec(&silvic_mapping_spec))) return NULL;
 	PyObject *module = PyModule_Create(&definition);
-	if (module && PyModule_AddType(module, silvic_group_type)) Py_CLEAR(module);
+	if (module && (PyModule_AddType(module, silvic_group_type) || PyModule_AddIntMacro(module, NO_BLOCKS) ||
+	               PyModule_AddIntMacro(module, COPIES) || PyModule_AddIntMacro(module, VIEWS_IF_LARGE))) Py_CLEAR(module);
 	return module;
 }

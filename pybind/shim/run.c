@@ -72,6 +72,10 @@ int silvic_finish(silvic_request *request, int status) {
 
 int silvic_run(silvic_request *request) {
 	this_thread.calls_made++;
+	if (!silvic_engine.usable) {
+		Py_XDECREF(PyObject_CallNoArgs(silvic_engine.refuse_fork));
+		return SILVIC_RAISED;
+	}
 	if (silvic_pause_is_due() && silvic_pause(request)) return SILVIC_RAISED;
 	return silvic_finish(request, without_gil(silvic_engine.start, request));
 }
@@ -82,11 +86,6 @@ PyObject *silvic_raise(PyObject *group, const silvic_request *request, int statu
 }
 
 silvic_span silvic_span_of(const Py_buffer *view) { return (silvic_span){(uintptr_t)view->buf, view->len}; }
-
-// An array of no dimensions still has a shape, which the engine tells from none by its address.
-silvic_span silvic_shape_of(const Py_buffer *view) {
-	return (silvic_span){view->ndim ? (uintptr_t)view->shape : (uintptr_t)view, view->ndim};
-}
 
 PyObject *silvic_calls_made(PyObject *module, PyObject *unused) { return PyLong_FromLongLong(this_thread.calls_made); }
 

@@ -22,7 +22,7 @@ typedef long long (*silvic_entry)(silvic_request *);
 extern struct silvic_engine {
 	silvic_entry start, resume, skip, collect;
 	void (*abort)(long long handle, const char *reason, char in_background);
-	PyObject *on_pause;
+	PyObject *on_pause, *refuse_fork;
 	int usable; // the engine is loaded, and no fork has left its threads behind
 } silvic_engine;
 
@@ -35,18 +35,43 @@ int silvic_finish(silvic_request *request, int status);
 int silvic_run(silvic_request *request);
 PyObject *silvic_raise(PyObject *group, const silvic_request *request, int status);
 silvic_span silvic_span_of(const Py_buffer *view);
-silvic_span silvic_shape_of(const Py_buffer *view);
 PyObject *silvic_calls_made(PyObject *module, PyObject *unused);
 PyObject *silvic_skip(PyObject *group, PyObject *unused);
 PyObject *silvic_collect(PyObject *module, PyObject *handle);
 
 // general.c
-extern PyType_Spec silvic_mapping_spec;
 PyObject *silvic_submit(PyObject *group, PyObject *args);
 
-// fast.c
+// blocks.c
+enum { NO_BLOCKS, COPIES, VIEWS_IF_LARGE };
+extern PyType_Spec silvic_mapping_spec;
+PyObject *silvic_gather(PyObject *group, PyObject *args);
+
+// arrays.c
+enum { MAX_DIMENSIONS = 8 }; // of a plain array
+
+// What the engine knows of one of NumPy's dtypes.
+typedef struct {
+	uint8_t dtype, size;
+	uint16_t operators; // a bit for each that is defined
+} Element;
+
+// A plain array, as a call holds it.
+typedef struct {
+	PyObject *array; // or NULL
+	silvic_span data;
+	int dimensions;
+	int64_t shape[MAX_DIMENSIONS];
+	Py_buffer owner;
+} Held;
+
+extern PyObject *silvic_operators; // their numbers, by name
+const Element *silvic_hold(PyObject *object, int to_write, Held *held);
+void silvic_let_go(Held *held);
 PyObject *silvic_describe_arrays(PyObject *module, PyObject *args);
 PyObject *silvic_hold_owner(PyObject *module, PyObject *array);
+
+// fast.c
 PyObject *silvic_with_fast_path(PyObject *module, PyObject *args);
 
 // lightgbm.c

@@ -46,6 +46,7 @@ type Plan struct {
 	Parts      [][]byte // of this rank's block
 	Allocate   func(size int) ([]byte, error)
 	SendsOnly  bool // this rank is the root of a broadcast, and needs no room for its own long block
+	onlyPart   [1][]byte
 }
 
 // Make checks the arguments of call number so-and-so, and fills in the plan, which must be empty.
@@ -79,14 +80,16 @@ func (p *Plan) takeParts(r *row, a *Arguments, rank int) error {
 	if a.Allocate == nil {
 		return fmt.Errorf("%s needs Allocate", r.name)
 	}
-	p.LongBlocks, p.Allocate = r.longBlocks, a.Allocate
+	p.LongBlocks, p.Allocate, p.Out = r.longBlocks, a.Allocate, a.Out
 	if a.EveryBlock {
 		p.LongBlocks = schedule.Allgather
 	} else {
 		p.SendsOnly = r.rooted && a.Root == rank
 	}
 	if a.EveryBlock || !r.rooted || a.Root == rank {
-		p.Parts = append([][]byte{a.In}, a.Parts...)
+		if p.Parts = a.Parts; p.Parts == nil {
+			p.onlyPart[0], p.Parts = a.In, p.onlyPart[:]
+		}
 	}
 	return nil
 }

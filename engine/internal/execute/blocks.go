@@ -22,25 +22,32 @@ const (
 // and a short block travels right after its own. That takes bounded memory, whatever a peer claims. The long blocks
 // then go straight into a result of the right size.
 type blocks struct {
-	memory    []byte // prefixes and short blocks, in order of arrival
-	longFrom  int    // the length from which a block is long
+	scratch   []byte
+	longFrom  int // the length from which a block is long
 	maxGather int64
 
-	ends    []int // 0, then where each arrival ends in memory
-	offsets []int // by rank: where its short block is in memory, or 0 before its prefix has come
-	lengths []int // by rank
-	starts  []int // by rank: where its block is among the long ones
+	memory  []byte // room for an index, then prefixes and short blocks in order of arrival
+	inOut   bool   // memory is the caller's, and not scratch
+	ends    []int  // where the index ends, then where each arrival ends in memory
+	offsets []int  // by rank: where its short block is in memory, or 0 before its prefix has come
+	lengths []int  // by rank
+	starts  []int  // by rank: where its block is among the long ones
 }
 
-func newBlocks(memory []byte, world int, maxGather int64) blocks {
+func newBlocks(scratch []byte, world int, maxGather int64) blocks {
 	return blocks{
-		memory: memory, longFrom: min(maxShort, shortRoom/world) + 1, maxGather: maxGather,
+		scratch: scratch, longFrom: min(maxShort, shortRoom/world) + 1, maxGather: maxGather,
 		offsets: make([]int, world), lengths: make([]int, world),
 	}
 }
 
-func (b *blocks) begin() {
-	b.ends = append(b.ends[:0], 0)
+func (b *blocks) begin(out []byte) {
+	world := len(b.lengths)
+	b.memory, b.inOut = b.scratch, len(out) >= world*(entrySize+wire.PrefixSize+b.longFrom)
+	if b.inOut {
+		b.memory = out
+	}
+	b.ends = append(b.ends[:0], world*entrySize)
 	clear(b.offsets)
 }
 
@@ -127,12 +134,23 @@ func (b *blocks) resultSize() (short, long int) {
 	return short, long
 }
 
+func (b *blocks) putEntry(result []byte, rank, offset int) {
+	binary.NativeEndian.PutUint64(result[entrySize*rank:], uint64(offset))
+	binary.NativeEndian.PutUint64(result[entrySize*rank+8:], uint64(b.lengths[rank]))
+}
+
+// leaveInOut makes a result of the short blocks where they lie.
+func (b *blocks) leaveInOut() {
+	for rank, offset := range b.offsets {
+		b.putEntry(b.memory, rank, offset)
+	}
+}
+
 // place writes the first half of a result. It returns where each rank's part of the second half starts.
 func (b *blocks) place(result []byte) (starts *[]int) {
 	at := aligned(entrySize * len(b.lengths))
 	enter := func(rank int) {
-		binary.NativeEndian.PutUint64(result[entrySize*rank:], uint64(at))
-		binary.NativeEndian.PutUint64(result[entrySize*rank+8:], uint64(b.lengths[rank]))
+		b.putEntry(result, rank, at)
 		at += aligned(b.lengths[rank])
 	}
 	for rank, length := range b.lengths {

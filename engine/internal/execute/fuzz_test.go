@@ -98,7 +98,9 @@ func FuzzIncomingFrames(f *testing.F) {
 			result = make([]byte, size)
 			return result, nil
 		}}, 1, 0, 4))
-		for r.begin(&plan); r.advance(); {
+		r.begin(&plan)
+		for moved := true; moved; {
+			moved = r.advance()
 		}
 		want := parse(first, second)
 		require.Equal(t, want == nil || lengthError > 0, r.halted)

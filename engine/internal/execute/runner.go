@@ -162,12 +162,12 @@ func (r *Runner) begin(plan *call.Plan) {
 	r.plan, r.turn = plan, r.watch.Enter(&plan.Description)
 	r.writer.Begin(&plan.Description)
 	r.reader.Begin(&plan.Description)
-	r.buffers = [...][]byte{schedule.In: plan.In, schedule.Out: plan.Out, schedule.Scratch: r.memory.scratch}
+	r.buffers[schedule.In], r.buffers[schedule.Out], r.buffers[schedule.Scratch] = plan.In, plan.Out, r.memory.scratch
 	if plan.Description.Op == reduce.Mean {
 		r.undivided = plan.Out
 	}
 	if plan.LongBlocks != nil {
-		r.blocks.begin()
+		r.blocks.begin(plan.Out)
 	}
 	if r.built != (cachedRound{plan.Description.Kind, plan.Sizes}) {
 		r.buildRound()
@@ -223,6 +223,10 @@ func (r *Runner) placeBlocks() {
 		return
 	}
 	short, long := r.blocks.resultSize()
+	if long == 0 && r.blocks.inOut {
+		r.blocks.leaveInOut()
+		return
+	}
 	size := short + long
 	if plan.SendsOnly {
 		size = short

@@ -142,12 +142,18 @@ func (k Kernel) Apply(dst, a, b []byte) {
 
 // DTypes yields every element type.
 func DTypes(yield func(DType) bool) {
-	for d := Opaque; d < dtypeCount && yield(d); d++ {
+	for d := range dtypeCount {
+		if !yield(d) {
+			return
+		}
 	}
 }
 
 // Ops yields every operator.
 func Ops(yield func(Op) bool) {
-	for op := Sum; op < opCount && yield(op); op++ {
+	for op := Sum; op < opCount; op++ {
+		if !yield(op) {
+			return
+		}
 	}
 }

@@ -35,9 +35,9 @@ func (w *Watch) Await(peer int, steps uint64) {
 // Leave records that the call completed.
 func (w *Watch) Leave(now time.Duration) {
 	w.position.mu.Lock()
-	defer w.position.mu.Unlock()
 	p := &w.position
 	p.status.Inside, p.finishedAt, p.lastFinished = false, now, p.status.Call.Number
+	w.position.mu.Unlock()
 }
 
 func (w *Watch) status() wire.Status {

@@ -1,0 +1,98 @@
+// The general path: a call that gathers blocks whose lengths only the peers know.
+#include "shim.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+// Owns memory that the engine mapped for a result, and lends it out as a buffer.
+typedef struct {
+	PyObject_HEAD
+	silvic_span memory;
+} Mapping;
+
+static void unmap(silvic_span memory) {
+	if (memory.address) munmap((void *)memory.address, memory.length);
+}
+
+static int mapping_lend(PyObject *self, Py_buffer *view, int flags) {
+	silvic_span memory = ((Mapping *)self)->memory;
+	return PyBuffer_FillInfo(view, self, (void *)memory.address, memory.length, 0, flags);
+}
+
+static void mapping_free(PyObject *self) {
+	unmap(((Mapping *)self)->memory);
+	PyObject_Free(self);
+	Py_DECREF(silvic_mapping_type);
+}
+
+PyType_Spec silvic_mapping_spec = {
+    "silvic_net_py._shim.Mapping", sizeof(Mapping), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    (PyType_Slot[]){{Py_bf_getbuffer, mapping_lend}, {Py_tp_dealloc, mapping_free}, {0}},
+};
+
+// New memory is slow at first touch, so the process keeps one buffer for small results. The GIL guards it.
+enum { OUT_SIZE = 5 << 20, SPARE_SIZE = 4 << 20 };
+static char *kept_buffer;
+
+// A view of a result, which takes over the memory that the engine mapped.
+static PyObject *lend(silvic_request *request) {
+	Mapping *mapping = PyObject_New(Mapping, silvic_mapping_type);
+	if (!mapping) return NULL;
+	mapping->memory = request->result, request->mapped = 0;
+	PyObject *view = PyMemoryView_FromObject((PyObject *)mapping);
+	Py_DECREF(mapping);
+	return view;
+}
+
+static PyObject *read_blocks(silvic_request *request, Py_ssize_t world_size, int may_lend) {
+	const char *memory = (char *)(request->result.address ? request->result.address : request->out.address);
+	const uint64_t *entry = (const uint64_t *)memory;
+	int lends = may_lend && request->mapped;
+	PyObject *view = lends ? lend(request) : NULL, *blocks = lends && !view ? NULL : PyList_New(world_size);
+	for (Py_ssize_t rank = 0; blocks && rank < world_size; rank++, entry += 2) {
+		PyObject *block = view ? PySequence_GetSlice(view, entry[0], entry[0] + entry[1])
+		                       : PyBytes_FromStringAndSize(memory + entry[0], entry[1]);
+		if (!block || PyList_SetItem(blocks, rank, block)) Py_CLEAR(blocks);
+	}
+	Py_XDECREF(view);
+	return blocks;
+}
+
+static PyObject *run(PyObject *group, silvic_request *request, int wanted) {
+	char *buffer = kept_buffer ? kept_buffer : malloc(OUT_SIZE + SPARE_SIZE);
+	if (!buffer) return PyErr_NoMemory();
+	kept_buffer = NULL;
+	request->out = (silvic_span){(uintptr_t)buffer, OUT_SIZE};
+	request->spare = (silvic_span){(uintptr_t)buffer + OUT_SIZE, SPARE_SIZE};
+	int status = silvic_run(request);
+	PyObject *blocks = status != SILVIC_DONE ? silvic_raise(group, request, status)
+	                   : wanted == NO_BLOCKS ? PyList_New(0)
+	                                         : read_blocks(request, ((Group *)group)->world_size, wanted == VIEWS_IF_LARGE);
+	if (request->mapped) unmap(request->result);
+	free(kept_buffer);
+	kept_buffer = buffer;
+	if (blocks || status != SILVIC_DONE) return blocks;
+	PyErr_Clear(); // which can only have been for want of memory
+	return PyObject_CallMethod(group, "_abort_for_memory", NULL);
+}
+
+PyObject *silvic_gather(PyObject *group, PyObject *args) {
+	silvic_request request = {.handle = ((Group *)group)->handle};
+	int root, wanted;
+	PyObject *parts, *blocks = NULL;
+	if (!PyArg_ParseTuple(args, "biO!i", &request.kind, &root, &PyList_Type, &parts, &wanted)) return NULL;
+	Py_ssize_t count = PyList_Size(parts), held = 0;
+	Py_buffer *views = PyMem_Malloc(count * (sizeof(Py_buffer) + sizeof(silvic_span)));
+	if (!views) return PyErr_NoMemory();
+	silvic_span *spans = (silvic_span *)(views + count);
+	for (; held < count && !PyObject_GetBuffer(PyList_GetItem(parts, held), &views[held], PyBUF_C_CONTIGUOUS); held++) {
+		spans[held] = silvic_span_of(&views[held]);
+	}
+	if (held == count) {
+		request.root = root, request.parts = (silvic_span){(uintptr_t)spans, count};
+		blocks = run(group, &request, wanted);
+	}
+	while (held--) PyBuffer_Release(&views[held]);
+	PyMem_Free(views);
+	return blocks;
+}
