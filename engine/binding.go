@@ -1,11 +1,17 @@
 package engine
 
-import "silvic-net/engine/internal/call"
+import (
+	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/execute"
+)
 
 // Start begins a blocking call, for language bindings that must check for signals while it runs. It returns after at
 // most about 150 ms, or when a signal arrives; call [TCPCollective.Resume] until the call is done or fails. The call's
 // buffers are in use until then, or until Abort or Close has returned.
 func (c *TCPCollective) Start(request *Call) (Progress, error) {
+	if c.intoOut.Load() != nil && c.ended.Load() == nil {
+		return Progress{}, c.public(execute.ErrSecondCaller)
+	}
 	var arguments call.Arguments
 	request.copyTo(&arguments)
 	if arguments.Allocate == nil && call.HasBlocks(arguments.Kind) {

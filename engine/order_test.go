@@ -121,3 +121,13 @@ func TestAnAbortFailsEveryQueuedCallBeforeItReturns(t *testing.T) {
 		}
 	}
 }
+
+func TestAGatherThatAwaitsRoomIsStillTheBlockingCall(t *testing.T) {
+	c := newGroup(t, 1, Options{})[0]
+	progress, err := c.Start(&Call{Kind: KindAllgatherBytes, In: []byte("block")})
+	require.NoError(t, err)
+	require.Equal(t, 13, progress.Need)
+	requireError(t, sumOf(c, 1), Usage, -1, "at once")
+	_, err = c.Resume(make([]byte, 13))
+	requireError(t, err, Aborted, 0, "at once")
+}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from . import _native, _shim
 from ._errors import SilvicError
 from ._holds import Hold
-from ._prepare import Prepared
+from ._prepare import Prepared, Write
 
 if TYPE_CHECKING:
     from ._member import Member
@@ -74,9 +74,9 @@ class Pending:
         self._calls: dict[int, _Unfinished] = {}  # by id
         self._thread: threading.Thread | None = None
 
-    def unfinished(self) -> list[Prepared]:
+    def unfinished(self) -> list[Write]:
         """The calls whose results are not yet in the caller's buffers."""
-        return [entry.call for entry in self._calls.copy().values()] if self._calls else []
+        return [entry.call.write() for entry in self._calls.copy().values()] if self._calls else []
 
     def add(self, group: "Member", call: Prepared) -> Future[Any]:
         """Submits a call, and holds its buffers until it is over."""

@@ -31,22 +31,29 @@ def fast_path(
     The call is in place unless it has `new_out(group, a)` to make its result. `stacks` says that
     the result has one more axis than `a`, with an entry for each rank.
     """
+    return lambda method: cast(_Method, _Definition(method, kind, new_out, stacks))
 
-    def decorate(method: _Method) -> _Method:
-        _, *parameters = inspect.signature(method).parameters.values()
+
+class _Definition:
+    """Becomes a method in C once its class exists, since such a method must know its class."""
+
+    def __init__(self, method: Callable[..., Any], kind: int, new_out: Any, stacks: bool) -> None:
+        self._method, self._kind, self._new_out, self._stacks = method, kind, new_out, stacks
+
+    def __set_name__(self, owner: type[_shim.Group], name: str) -> None:
+        _, *parameters = inspect.signature(self._method).parameters.values()
         bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
         signature = f"($self, /, {str(bare)[1:]}" if parameters else "($self, /)"
-        fast = _shim.with_fast_path(
-            method,
-            method.__name__,
-            f"{method.__name__}{signature}\n--\n\n{method.__doc__}",
+        method = _shim.with_fast_path(
+            owner,
+            self._method,
+            name,
+            f"{name}{signature}\n--\n\n{self._method.__doc__}",
             tuple(sys.intern(p.name) for p in parameters),
             sum(p.kind != p.KEYWORD_ONLY for p in parameters),
-            kind,
+            self._kind,
             OPS[bare.parameters["op"].default] if "op" in bare.parameters else 0,
-            new_out,
-            stacks,
+            self._new_out,
+            self._stacks,
         )
-        return cast(_Method, fast)
-
-    return decorate
+        setattr(owner, name, method)

@@ -1,15 +1,20 @@
 """Checks for what Go's runtime needs as it loads. It ends the process if it finds too little."""
 
 import contextlib
+import ctypes
 import mmap
 import os
+import sys
 
 from ._errors import RendezvousError
 
 _DESCRIPTORS = 4
 # Most of the address space is only reserved. The threads' stacks count as data.
-_ADDRESS_SPACE_MIB = 1536
+_ADDRESS_SPACE_MIB = 960
 _DATA_MIB = 128
+# With less than this, the 64 MiB that glibc reserves for each new thread could leave Go too little.
+_AMPLE_ADDRESS_SPACE_MIB = 2048
+_M_ARENA_MAX = -8
 
 
 def check() -> None:
@@ -22,15 +27,22 @@ def check() -> None:
             raise RendezvousError(
                 f"cannot load the engine: {error.strerror}; raise the limit (ulimit -n)"
             ) from error
-    _reserve(_ADDRESS_SPACE_MIB, mmap.PROT_READ, "address space", "ulimit -v")
-    _reserve(_DATA_MIB, mmap.PROT_READ | mmap.PROT_WRITE, "memory", "ulimit -d")
+    for needed, protection, what, limit in (
+        (_ADDRESS_SPACE_MIB, mmap.PROT_READ, "address space", "ulimit -v"),
+        (_DATA_MIB, mmap.PROT_READ | mmap.PROT_WRITE, "memory", "ulimit -d"),
+    ):
+        if not _can_map(needed, protection):
+            raise RendezvousError(
+                f"cannot load the engine, which needs {needed} MiB more {what}, little of which it "
+                f"uses: raise the limit ({limit})"
+            )
+    if sys.platform == "linux" and not _can_map(_AMPLE_ADDRESS_SPACE_MIB, mmap.PROT_READ):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
-def _reserve(mebibytes: int, protection: int, what: str, limit: str) -> None:
+def _can_map(mebibytes: int, protection: int) -> bool:
     try:
         mmap.mmap(-1, mebibytes << 20, mmap.MAP_PRIVATE, protection).close()
-    except OSError as error:
-        raise RendezvousError(
-            f"cannot load the engine, which needs {mebibytes} MiB more {what}, little of which it "
-            f"uses: raise the limit ({limit})"
-        ) from error
+    except OSError:
+        return False
+    return True

@@ -9,7 +9,7 @@ from . import _native, _options, _shim, _stats
 from ._async import Future, Pending
 from ._errors import UsageError
 from ._native import log
-from ._prepare import Prepared
+from ._prepare import Prepared, Write
 from ._rendezvous import Forming
 
 _P = ParamSpec("_P")
@@ -111,19 +111,35 @@ class Member(_shim.Group):
     def __reduce__(self) -> Any:
         raise TypeError("a group belongs to its process: call get_group() where it is needed")
 
+    def _unfinished(self) -> list[Write]:
+        """Where the results of the calls so far have yet to go. Ask before copying any buffer."""
+        writes = self._pending.unfinished()
+        if (blocking := self._writing) is not None:
+            writes.append(blocking if isinstance(blocking, Write) else Write(blocking, False))
+        return writes
+
     def _prepare(self, prepare: Callable[..., Prepared], *args: object) -> Prepared:
-        unfinished = self._pending.unfinished()  # first, since `prepare` may copy their buffers
-        call = prepare(*args)
-        if unfinished:
-            call.check_after(unfinished)
+        try:
+            unfinished = self._unfinished()
+            call = prepare(*args)
+            if unfinished:
+                call.check_after(unfinished)
+        except BaseException as error:
+            # Counted here, since the arguments' own code may have made a call meanwhile.
+            self._count_refusal(error)
+            raise
         return call
 
     def _run(self, prepare: Callable[..., Prepared], *args: object) -> Any:
         """Makes a blocking call."""
         call = self._prepare(prepare, *args)
-        with call.hold():
-            call.submit(self)
-            return call.finish()
+        try:
+            self._writing = call.write()
+            with call.hold():
+                call.submit(self)
+                return call.finish()
+        finally:
+            self._writing = None
 
     def _queue(self, prepare: Callable[..., Prepared], *args: object) -> Future[Any]:
         """Makes an async call."""

@@ -89,6 +89,7 @@ def _pickle(group: Member, obj: object) -> tuple[bytes, _LargeBuffers]:
             group._count_refusal(error)
         raise
     if check and check.refusal:
+        group._count_refusal(check.refusal)
         raise check.refusal
     return pickled
 
@@ -109,7 +110,7 @@ def _pickle_with(
 class _OverlapCheck:
     """Looks inside an object for memory that an unfinished async call writes to."""
 
-    def __init__(self, unfinished: list[_prepare.Prepared]) -> None:
+    def __init__(self, unfinished: list[_prepare.Write]) -> None:
         self._unfinished = unfinished
         self.refusal: UsageError | None = None
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from ._names import OPS, OPS_OF, Kind
 
 # How hard NumPy tries to show that two strided arrays have no element in common.
 _OVERLAP_WORK: Any = 10_000
+
+
+class Write(NamedTuple):
+    """Where the result of an unfinished call will go."""
+
+    written: Array | None
+    copies_back: bool
 
 
 @dataclasses.dataclass(slots=True)
@@ -36,8 +43,12 @@ class Prepared:
         """Whether the result reaches the caller's buffer only when the call is finished."""
         return self.written is not None and self.written is not self.target
 
-    def check_after(self, unfinished: list["Prepared"]) -> None:
-        """Refuses to run after an async call whose result a copy would miss or overwrite."""
+    def write(self) -> Write:
+        """What later calls must know of this one."""
+        return Write(self.written, self.copies_back)
+
+    def check_after(self, unfinished: list[Write]) -> None:
+        """Refuses to run after a call whose result a copy would miss or overwrite."""
         for array in self.given:
             check_use(array, unfinished, array is not self.source and array is not self.target)
 
@@ -52,14 +63,14 @@ class Prepared:
         group._submit(*numbers, self.source, self.target, self.counts)
 
 
-def check_use(array: Array, unfinished: list[Prepared], copied: bool) -> None:
-    """Refuses an array that an async call writes to, if either side works on a copy."""
+def check_use(array: Array, unfinished: list[Write], copied: bool) -> None:
+    """Refuses an array that an unfinished call writes to, if either side works on a copy."""
     for earlier in unfinished:
         if (copied or earlier.copies_back) and np.may_share_memory(
             array, earlier.written, _OVERLAP_WORK
         ):
             raise UsageError(
-                "an unfinished async call writes to this buffer, and one of the two calls works on "
+                "an unfinished call writes to this buffer, and one of the two calls works on "
                 "a copy, as for a strided array or a pickle: wait for that call's future first"
             )
 

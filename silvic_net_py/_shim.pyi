@@ -14,6 +14,7 @@ class Group:
     _number: int  # the engine's handle
     _world_size: int
     _copies_pending: int  # while this is not 0, every call takes the general path
+    _writing: Any  # the array, or the general path's record, that the blocking call writes to
 
     def _submit(
         self,
@@ -66,6 +67,7 @@ def hold_owner(array: object, /) -> memoryview | None:
     """A view of the object that owns an array's memory, which cannot be closed while that lasts."""
 
 def with_fast_path(
+    owner: type[Group],
     function: Callable[..., Any],
     name: str,
     doc: str,

@@ -12,6 +12,7 @@ from ._collective import TcpCollective as _TcpCollective
 from ._extras import require as _require
 from ._member import collective as _collective
 from ._options import new_token as _new_token
+from ._prepare import check_use as _check_use
 from ._prepare import chunk_length as _chunk_length
 from ._registry import of_torch as _of_torch
 from ._rendezvous import Listener as _Listener
@@ -127,6 +128,9 @@ class _ProcessGroup(_dist.ProcessGroup):  # type: ignore[misc]
 
     @_collective
     def reduce_scatter(self, outputs: _Any, inputs: _Any, opts: _Any = None) -> _Work:
+        unfinished = self._group._unfinished()
+        for block in _only(inputs):
+            _check_use(_as_array(block, "an input"), unfinished, copied=True)
         output, blocks = _only(outputs), [block.reshape(-1) for block in _only(inputs)]
         counts = [len(block) for block in blocks]
         if len(counts) == self.size():  # or else the group refuses them

@@ -1,5 +1,7 @@
 """Calls run in the order made, whichever thread makes them."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from ranks import DEADLINE, Threads, on_another_thread, raised_by
@@ -88,3 +90,28 @@ def test_the_end_of_the_group_releases_every_queued_call(end, kind):
         ]
         group.close() if end == "close" else group.abort("enough")
         assert [type(call.exception(DEADLINE)) for call in calls] == [kind] * 3
+
+
+@pytest.mark.parametrize("steps", [(1, 2), (2, 1)])
+def test_an_async_copy_of_what_another_threads_blocking_call_writes_is_refused(steps):
+    with Threads(2) as threads:
+        (group, peer), a = threads.groups, np.ones(4)
+        blocking = on_another_thread(group.allreduce, a[:: steps[0]])
+        with pytest.raises(sn.UsageError, match="an unfinished call writes"):
+            group.allreduce_async(a[:: steps[1]], out=np.empty(4 // steps[1]))
+        peer.allreduce(np.ones(4 // steps[0]))
+        assert set(blocking.result(DEADLINE)) == {2}
+
+
+def test_a_refusal_counts_though_its_arguments_made_a_call():
+    def work(group):
+        def counts():
+            group.barrier()
+            yield from [1, 1][: 1 + group.rank]
+
+        with contextlib.suppress(sn.UsageError):
+            group.reduce_scatter(np.ones(2), counts=counts())
+        group.reduce_scatter(np.ones(2))
+
+    with Threads(2) as threads:
+        assert [type(error) for error in threads.errors(work)] == [sn.MismatchError] * 2

@@ -86,6 +86,16 @@ static PyObject *call_function(const Method *m, PyObject *self, PyObject *const 
 	return result;
 }
 
+// Shows the target to async calls of other threads meanwhile, whose copies of it would be stale.
+static int run(Group *group, silvic_request *request, PyObject *target) {
+	PyObject *earlier = group->writing;
+	group->writing = Py_NewRef(target);
+	Py_XDECREF(earlier);
+	int status = silvic_run(request);
+	Py_CLEAR(group->writing);
+	return status;
+}
+
 static PyObject *enter(const Method *m, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
 	Group *group = (Group *)self;
 	silvic_request request = {.handle = group->handle, .kind = m->kind, .op = m->default_op};
@@ -96,7 +106,7 @@ static PyObject *enter(const Method *m, PyObject *self, PyObject *const *args, P
 	    read_numbers(group, given, &request)) {
 		result = m->takes_array ? take_arrays(m, group, given, &in, &out, &request) : Py_NewRef(Py_None);
 	}
-	int status = result ? silvic_run(&request) : SILVIC_RAISED;
+	int status = result ? run(group, &request, result) : SILVIC_RAISED;
 	silvic_let_go(&in);
 	silvic_let_go(&out);
 	if (status == SILVIC_DONE) return result;
@@ -125,9 +135,10 @@ PyObject *silvic_with_fast_path(PyObject *module, PyObject *args) {
 	static const PyCFunction entries[] = {EACH_METHOD(LIST)};
 	static size_t used;
 	PyObject *names;
+	PyTypeObject *owner;
 	Method m = {.definition.ml_flags = METH_FASTCALL | METH_KEYWORDS};
-	if (!PyArg_ParseTuple(args, "OssO!ibbOb", &m.function, &m.definition.ml_name, &m.definition.ml_doc, &PyTuple_Type, &names,
-	                      &m.positional, &m.kind, &m.default_op, &m.new_out, &m.stacks)) return NULL;
+	if (!PyArg_ParseTuple(args, "O!OssO!ibbOb", &PyType_Type, &owner, &m.function, &m.definition.ml_name, &m.definition.ml_doc,
+	                      &PyTuple_Type, &names, &m.positional, &m.kind, &m.default_op, &m.new_out, &m.stacks)) return NULL;
 	m.parameters = PyTuple_Size(names);
 	// Only a reload of the package uses up the methods, and the function alone gives the same results.
 	if (used == sizeof entries / sizeof *entries || m.parameters > MAX_PARAMETERS) return Py_NewRef(m.function);
@@ -139,5 +150,5 @@ PyObject *silvic_with_fast_path(PyObject *module, PyObject *args) {
 	}
 	m.definition.ml_meth = entries[used];
 	methods[used] = m;
-	return PyDescr_NewMethod(silvic_group_type, &methods[used++].definition);
+	return PyDescr_NewMethod(owner, &methods[used++].definition);
 }

@@ -27,6 +27,7 @@ static PyMemberDef group_members[] = {
     {"_number", T_LONGLONG, offsetof(Group, handle)},
     {"_world_size", T_LONGLONG, offsetof(Group, world_size)},
     {"_copies_pending", T_LONGLONG, offsetof(Group, copies_pending)},
+    {"_writing", T_OBJECT, offsetof(Group, writing)},
     {0},
 };
 

@@ -14,6 +14,7 @@ typedef struct {
 	PyObject_HEAD
 	long long handle, world_size;
 	long long copies_pending; // async calls that will copy their result back to the caller's array
+	PyObject *writing;        // what the blocking call writes to, or NULL; it is let go as that call ends
 } Group;
 
 typedef long long (*silvic_entry)(silvic_request *);
