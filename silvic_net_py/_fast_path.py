@@ -31,7 +31,7 @@ def fast_path(
     The call is in place unless it has `new_out(group, a)` to make its result. `stacks` says that
     the result has one more axis than `a`, with an entry for each rank.
     """
-    return lambda method: cast(_Method, _Definition(method, kind, new_out, stacks))
+    return lambda method: cast(Any, _Definition(method, kind, new_out, stacks))
 
 
 class _Definition:

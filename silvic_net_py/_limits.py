@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import os
 import sys
+from collections.abc import Iterator
 
 from ._errors import RendezvousError
 
@@ -12,13 +13,15 @@ _DESCRIPTORS = 4
 # Most of the address space is only reserved. The threads' stacks count as data.
 _ADDRESS_SPACE_MIB = 960
 _DATA_MIB = 128
-# With less than this, the 64 MiB that glibc reserves for each new thread could leave Go too little.
+# Go takes 512 MiB more if it can, and glibc 64 MiB for each new thread. With less than this, those
+# could leave too little for what Go must have.
 _AMPLE_ADDRESS_SPACE_MIB = 2048
 _M_ARENA_MAX = -8
 
 
-def check() -> None:
-    """Raises an error that names the limit, if one is too low."""
+@contextlib.contextmanager
+def room_to_load() -> Iterator[None]:
+    """Surrounds the loading. Raises an error that names the limit, if one is too low."""
     with contextlib.ExitStack() as stack:
         try:
             for _ in range(_DESCRIPTORS):
@@ -36,8 +39,14 @@ def check() -> None:
                 f"cannot load the engine, which needs {needed} MiB more {what}, little of which it "
                 f"uses: raise the limit ({limit})"
             )
-    if sys.platform == "linux" and not _can_map(_AMPLE_ADDRESS_SPACE_MIB, mmap.PROT_READ):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    if sys.platform != "linux" or _can_map(_AMPLE_ADDRESS_SPACE_MIB, mmap.PROT_READ):
+        yield
+        return
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    with contextlib.ExitStack() as hidden_from_go:
+        while _can_map(_ADDRESS_SPACE_MIB + 32, mmap.PROT_READ):
+            hidden_from_go.enter_context(mmap.mmap(-1, 32 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
+        yield
 
 
 def _can_map(mebibytes: int, protection: int) -> bool:

@@ -43,8 +43,9 @@ def load() -> ModuleType:
     if _forked:
         _refuse_fork()
     if _module is None:
-        _limits.check()
-        module = importlib.import_module("._core", __package__)
+        with _limits.room_to_load():
+            module = importlib.import_module("._core", __package__)
+            module.bridge_TakeLogs()  # which waits until the runtime has started
         library = ctypes.CDLL(module.__file__)
         start, resume, skip, collect, abort = (
             ctypes.cast(library[f"bridge_{name}"], ctypes.c_void_p).value
