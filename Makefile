@@ -12,8 +12,10 @@ CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
 
+# The schedules are pure, so the race detector would only slow their tests.
 test: $(CORE) .venv/has-tests
-	go test -race ./...
+	go test -race $$(go list ./... | grep -v /schedule$$)
+	go test ./engine/internal/schedule
 	$(BIN)/pytest
 
 test-slow: $(CORE) .venv/has-tests
@@ -24,7 +26,7 @@ test-torch: $(CORE) .tools/torch/ready
 
 # Emulation cannot run the race detector, and would make a timed comparison meaningless.
 test-arm64: | tools
-	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m -skip TestSpinningDoesNotSlow ./engine/...
+	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m -skip TestSpinningDoesNotSlow $$(go list ./engine/... | grep -v /schedule$$)
 
 # The hosts live inside an outer namespace that has no way out, and vanish with it.
 test-network: $(CORE) .venv/has-tests
@@ -40,6 +42,8 @@ FUZZTIME ?= 150000x
 fuzz: | tools
 	for target in Hello Frame Control; do go test ./engine/internal/wire -run '^$$' -fuzz Fuzz$$target -fuzztime $(FUZZTIME) || exit; done
 	go test ./engine/internal/execute -run '^$$' -fuzz FuzzIncomingFrames -fuzztime $(FUZZTIME)
+	go test ./engine/internal/frame -run '^$$' -fuzz FuzzSealedFrames -fuzztime $(FUZZTIME)
+	go test ./engine/internal/pack -run '^$$' -fuzz FuzzUnpack -fuzztime $(FUZZTIME)
 
 lint: $(CORE) $(GOLANGCI) .venv/has-lint
 	files=$$(gofmt -l engine pybind/bridge) && test -z "$$files" || { echo "run gofmt on: $$files" >&2; exit 1; }

@@ -31,15 +31,16 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 	if listener == nil {
 		return nil, usage("the listener is nil")
 	}
-	socket := listener.socket.Swap(nil)
-	if socket == nil {
+	claim := listener.claim.Swap(nil)
+	if claim == nil {
 		return nil, usage("the listener is closed, or an earlier connect took it over: bind a new one")
 	}
 
-	m, notice := member.Join(ctx, socket, rendezvous.Config{
+	m, notice := member.Join(ctx, claim, rendezvous.Config{
 		Rank: rank, Roster: roster, Token: token, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
 		Settings: wire.Settings{
 			World: len(roster), MaxGatherBytes: options.MaxGatherBytes, TCPOnly: options.TCPOnly, RingOnly: options.RingOnly,
+			Unpacked: options.Uncompressed,
 		},
 	}, options.ConnectTimeout)
 	if m == nil {

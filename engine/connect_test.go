@@ -85,44 +85,9 @@ func TestGroupsFormWhileSomethingTakesFreePorts(t *testing.T) {
 	}
 }
 
-// forward relays connections to wherever target then points, as a NAT would.
-func forward(t *testing.T, target *string, ready <-chan struct{}) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = l.Close() })
-	pump := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
-	}
-	go func() {
-		<-ready
-		for {
-			outer, err := l.Accept()
-			if err != nil {
-				return
-			}
-			if inner, err := net.Dial("tcp", *target); err == nil {
-				go pump(inner, outer)
-				go pump(outer, inner)
-			}
-		}
-	}()
-	return l.Addr().String()
-}
-
 func TestRanksBehindForwardersAdvertiseThem(t *testing.T) {
 	eachMode(t, func(t *testing.T, options Options) {
-		listeners, addresses, ready := make([]*Listener, 4), make([]string, 4), make(chan struct{})
-		for r := range listeners {
-			var hidden string
-			var err error
-			addresses[r] = forward(t, &hidden, ready)
-			listeners[r], err = BindAdvertised("127.0.0.1", addresses[r])
-			require.NoError(t, err)
-			require.Equal(t, addresses[r], listeners[r].Address())
-			hidden = listeners[r].socket.Load().Addr().String()
-		}
-		close(ready)
+		listeners, addresses := bindBehindForwarders(t, 4, nil)
 		checkAllreduce[float64](t, joinAll(t, listeners, addresses, options), 4, 50_000, Sum)
 	})
 }
@@ -213,15 +178,41 @@ func TestBadHandshakesAreRefusedByNameAndTheRealPeerJoins(t *testing.T) {
 	requireWorking(t, group)
 }
 
-func TestOnlyTheBoundAddressListensAndOnlyUntilTheGroupForms(t *testing.T) {
-	listeners, addresses := bindAll(t, 4, "127.0.0.1")
-	_, err := net.Dial("tcp", fmt.Sprintf("127.0.0.2:%d", portOf(addresses[0])))
-	require.ErrorContains(t, err, "refused")
-	joinAll(t, listeners, addresses, Options{})
-	for _, address := range addresses {
-		_, err := net.Dial("tcp", address)
+func TestOnlyTheBoundAddressListensAndOnlyWhileLinksMayBeNeeded(t *testing.T) {
+	for _, ringOnly := range []bool{true, false} {
+		listeners, addresses := bindAll(t, 4, "127.0.0.1")
+		_, err := net.Dial("tcp", fmt.Sprintf("127.0.0.2:%d", portOf(addresses[0])))
 		require.ErrorContains(t, err, "refused")
+		for r, c := range joinAll(t, listeners, addresses, Options{RingOnly: ringOnly}) {
+			if !ringOnly {
+				dial(t, addresses[r])
+				require.NoError(t, c.Close())
+			}
+			_, err := net.Dial("tcp", addresses[r])
+			require.ErrorContains(t, err, "refused")
+		}
 	}
+}
+
+func TestLaterGroupsShareThePortsOfOpenOnesAndOutliveThem(t *testing.T) {
+	var groups [][]*TCPCollective
+	for range 3 {
+		listeners, addresses := bindOnHosts(t, []int{0, 0, 1, 1, 2, 2}, 21010, 21011)
+		_, err := Bind(loopbackHost(0), 21010, 21011)
+		requireError(t, err, Rendezvous, -1, "all in use")
+		groups = append(groups, joinAll(t, listeners, addresses, Options{TCPOnly: true}))
+	}
+	for _, group := range groups {
+		before := len(group[0].Stats().Transports)
+		checkAllreduce[float64](t, group, 1, 8000, Sum)
+		require.Greater(t, len(group[0].Stats().Transports), before, "no link was made on demand")
+		for _, c := range group {
+			require.NoError(t, c.Close())
+		}
+	}
+	free, err := net.Listen("tcp", loopbackHost(0)+":21010")
+	require.NoError(t, err)
+	require.NoError(t, free.Close())
 }
 
 func TestARankOfAnOldAttemptIsRefused(t *testing.T) {
@@ -250,6 +241,7 @@ func TestHoldersOfTheTokenThatDisagreeFailAtOnce(t *testing.T) {
 		"max_gather_bytes": func(o *Options, addresses []string) []string { o.MaxGatherBytes = 5; return addresses },
 		"has transport":    func(o *Options, addresses []string) []string { o.TCPOnly = true; return addresses },
 		"has algorithm":    func(o *Options, addresses []string) []string { o.RingOnly = true; return addresses },
+		"has compress":     func(o *Options, addresses []string) []string { o.Uncompressed = true; return addresses },
 		"world size":       func(_ *Options, addresses []string) []string { return append(addresses[:4:4], "127.0.0.1:1") },
 		"in rank order":    func(_ *Options, a []string) []string { return []string{a[3], a[1], a[2], a[0]} },
 	} {

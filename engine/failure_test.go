@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/execute"
@@ -20,6 +21,11 @@ import (
 )
 
 func sumOf(c *TCPCollective, n int) error { return c.AllreduceSumF64(make([]float64, n)) }
+
+// cut ends a rank's link to a peer, as the rank's death would.
+func cut(t *testing.T, c *TCPCollective, peer int) {
+	require.NoError(t, unix.Shutdown(c.member.Links.To(peer).Descriptor(), unix.SHUT_RDWR))
+}
 
 func TestCallsThatOpenWithFramesOfOneLengthStillMismatch(t *testing.T) {
 	eachMode(t, func(t *testing.T, options Options) {
@@ -95,7 +101,7 @@ func TestAHugeLengthIsRefusedWithoutAllocating(t *testing.T) {
 			require.NoError(t, plan.Make(&arguments, 1, 1, 2))
 			header.SetCall(&plan.Description)
 			header.SetLength(c.length)
-			_, err := group[1].member.Links.Out[0].Move(header[:], c.payload)
+			_, err := group[1].member.Links.To(0).Move(header[:], c.payload)
 			require.NoError(t, err)
 
 			require.Less(t, heapGrowth(func() { err = group[0].do(&request) }), uint64(1<<20))
@@ -115,27 +121,21 @@ func TestAPeerThatLeavesLessThanAStrideInSharedMemoryIsLost(t *testing.T) {
 	require.NoError(t, plan.Make(&arguments, 1, 2, 3))
 	header.SetCall(&plan.Description)
 	header.SetLength(32)
-	out := group[2].member.Links.Out
-	_, err := out[0].Move(header[:], make([]byte, 24))
+	_, err := group[2].member.Links.To(0).Move(header[:], make([]byte, 24))
 	require.NoError(t, err)
-	out[0].Close()
-	out[0] = nil
+	cut(t, group[2], 0)
 	requireError(t, group[0].do(&request), PeerLost, 2, "broke (EOF)")
 }
 
 func TestABrokenDataLinkBetweenLiveRanksNamesItsEnds(t *testing.T) {
 	group := newGroup(t, 2, Options{TCPOnly: true})
-	broken := group[0].member.Links.Out[1]
-	group[0].member.Links.Out[1] = nil
-	broken.Close()
+	cut(t, group[0], 1)
 	requireError(t, sumOf(group[1], 1), PeerLost, 0, "the connection between rank 1 and rank 0")
 }
 
 func TestAPanicInACallFailsTheGroupAndNotTheProcess(t *testing.T) {
 	group := newGroup(t, 2, Options{})
-	hidden := group[0].member.Links.Out
 	group[0].member.Links.Out = nil
-	defer hidden[1].Close()
 	for _, err := range together(2, func(r int) error { return sumOf(group[r], 1) }) {
 		requireError(t, err, Failure, 0, "internal error on rank 0")
 	}

@@ -11,11 +11,12 @@ import (
 
 // Listener holds a rank's port from [Bind] until [Connect], so that nothing else can take it in between.
 type Listener struct {
-	socket  atomic.Pointer[net.TCPListener]
+	claim   atomic.Pointer[rendezvous.Claim]
 	address string
 }
 
 // Bind listens on one address of this host: on the first of the ports that is free, or on any port if none is given.
+// If none of them is free, it shares one that an open group of this process listens on.
 func Bind(host string, ports ...int) (*Listener, error) {
 	if rendezvous.IsWildcard(rendezvous.CleanHost(host)) {
 		return nil, usage("peers cannot dial %q: bind this host's own address, or use bind_advertised "+
@@ -44,12 +45,12 @@ func bind(host string, ports []int, advertise func(bound *net.TCPAddr) string) (
 	if host = rendezvous.CleanHost(host); !rendezvous.IsHost(host) && !rendezvous.IsWildcard(host) {
 		return nil, usage("cannot listen on %q: give a host name or an IP address, and any port separately", host)
 	}
-	socket, err := rendezvous.Listen(host, ports)
+	claim, err := rendezvous.Listen(host, ports)
 	if err != nil {
 		return nil, &Error{Cause: Rendezvous, Rank: wire.Nobody, Peer: wire.Nobody, message: err.Error()}
 	}
-	l := &Listener{address: advertise(socket.Addr().(*net.TCPAddr))}
-	l.socket.Store(socket)
+	l := &Listener{address: advertise(claim.Address)}
+	l.claim.Store(claim)
 	return l, nil
 }
 
@@ -58,18 +59,16 @@ func (l *Listener) Address() string { return l.address }
 
 // Close frees the port, unless [Connect] has taken the listener over. It may be called again.
 func (l *Listener) Close() error {
-	if socket := l.socket.Swap(nil); socket != nil {
-		_ = socket.Close()
+	if claim := l.claim.Swap(nil); claim != nil {
+		claim.Close()
 	}
 	return nil
 }
 
 // Descriptors is for language bindings: see [TCPCollective.Descriptors].
 func (l *Listener) Descriptors() (fds []int) {
-	if socket := l.socket.Load(); socket != nil {
-		if raw, err := socket.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { fds = append(fds, int(fd)) })
-		}
+	if claim := l.claim.Load(); claim != nil {
+		fds = claim.Descriptors()
 	}
 	return fds
 }

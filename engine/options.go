@@ -22,6 +22,8 @@ type Options struct {
 	// RingOnly keeps each rank to links with its two neighbours. All ranks must give the same. Neither this nor
 	// TCPOnly changes any bit of a result.
 	RingOnly bool
+	// Uncompressed turns off the lossless packing on links between hosts. All ranks must give the same.
+	Uncompressed bool
 	// Logger is told of refused connections and long waits. The default discards them.
 	Logger *slog.Logger
 }

@@ -53,7 +53,8 @@ class TcpCollective(Member):
         """Joins the group, and returns once the whole ring has formed.
 
         It takes over the listener, unless it refuses its arguments. The options are `timeout`,
-        `connect_timeout`, `heartbeat_timeout`, `transport`, `algorithm` and `max_gather_bytes`.
+        `connect_timeout`, `heartbeat_timeout`, `transport`, `algorithm`, `compress` and
+        `max_gather_bytes`.
         """
         forming = Forming(listener, rank, addresses, token, _options.Options.parse(options))
         try:

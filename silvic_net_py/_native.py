@@ -131,6 +131,7 @@ class Handle:
 
     def note_sockets(self) -> None:
         """Remembers the sockets that a forked child will have to close."""
+        self._sockets = []
         for fd in json.loads(core.bridge_Descriptors(self.number) or "[]"):
             with contextlib.suppress(OSError):
                 self._sockets.append((fd, os.fstat(fd)))
@@ -153,6 +154,13 @@ class Handle:
                     os.close(fd)
 
 
+def _before_fork() -> None:
+    # Links are made at any time, and the child cannot ask Go for them.
+    for handle in list(_handles):
+        if handle.is_open():
+            handle.note_sockets()
+
+
 def _after_fork_in_child() -> None:
     # Go's threads do not survive a fork, so any call into it could hang.
     global _forked
@@ -161,4 +169,4 @@ def _after_fork_in_child() -> None:
         handle.disown()
 
 
-os.register_at_fork(after_in_child=_after_fork_in_child)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)

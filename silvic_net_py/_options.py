@@ -86,10 +86,16 @@ def port_list(ports: object) -> list[int]:
 
 
 def _choice(name: str, given: dict[str, Any], other: str) -> str:
-    value = text(name, given.get(name, "auto"))
+    value = text(name, given.get(name, "auto")).strip().lower()
     if value not in ("auto", other):
         raise UsageError(f'{name} must be "auto" or "{other}", not {value!r}')
     return value
+
+
+def _flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,6 +108,7 @@ class Options:
     transport: str
     algorithm: str
     max_gather_bytes: int
+    compress: bool
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> "Options":
@@ -121,6 +128,7 @@ class Options:
             transport=_choice("transport", given, "tcp"),
             algorithm=_choice("algorithm", given, "ring"),
             max_gather_bytes=integer("max_gather_bytes", limit, 1, 2**63 - 1),
+            compress=_flag("compress", given.get("compress", True)),
         )
 
     def for_engine(self) -> dict[str, object]:
@@ -132,4 +140,5 @@ class Options:
             "TCPOnly": self.transport == "tcp",
             "RingOnly": self.algorithm == "ring",
             "MaxGatherBytes": self.max_gather_bytes,
+            "Uncompressed": not self.compress,
         }

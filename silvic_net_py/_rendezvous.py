@@ -25,7 +25,6 @@ class Listener:
             "Ports": _options.port_list(ports),
         }
         self._handle = _native.Handle(_native.core.bridge_Bind(json.dumps(request)))
-        self._handle.note_sockets()
         self.address: str = _native.core.bridge_Address(self._handle.number)
 
     def close(self) -> None:
@@ -77,8 +76,6 @@ class Forming:
         """Waits up to 50 ms, and tells whether the group has formed. Raises if it never will."""
         formed = bool(_native.check(_native.core.bridge_AwaitConnect(self.handle.number)))
         _native.forward_logs()
-        if formed:
-            self.handle.note_sockets()
         return formed
 
     def give_up(self, reason: str) -> None:

@@ -17,6 +17,7 @@ class Stats:
         seconds_in_calls: Spent in the engine.
         seconds_waiting: The part of that in which nothing could move.
         transports: "tcp" or "shm", for each peer that this rank has a link with.
+        wire_bytes_sent: `bytes_sent` after packing.
     """
 
     calls: int
@@ -25,6 +26,7 @@ class Stats:
     seconds_in_calls: float
     seconds_waiting: float
     transports: dict[int, str]
+    wire_bytes_sent: int = 0
 
 
 def fetch(handle: int) -> Stats | None:
@@ -39,4 +41,5 @@ def fetch(handle: int) -> Stats | None:
         seconds_in_calls=stats["InCalls"] / 1e9,
         seconds_waiting=stats["Waiting"] / 1e9,
         transports=dict(sorted((int(peer), how) for peer, how in stats["Transports"].items())),
+        wire_bytes_sent=stats["WireBytesSent"],
     )

@@ -31,6 +31,7 @@ FAULTS = {
 class Trial:
     world: int
     mode: str
+    hosts: list  # by rank; without shared memory, each loopback address counts as a host
     fault: str
     victim: int
     moment: int  # the number of calls before the fault
@@ -44,12 +45,16 @@ class Trial:
         return cls(
             world=world,
             mode=dice.choice(list(MODES)),
+            hosts=[dice.randrange(spread) for spread in [dice.choice([1, 3, 8])] * world],
             fault=dice.choices(list(FAULTS), [6, 2, 1, 4, 2, 1, 1])[0],
             victim=dice.randrange(world),
             moment=dice.randrange(12),
             jitter=dice.uniform(0, 0.003),
             script=[calls.draw(dice, world) for _ in range(6)],
         )
+
+    def bind(self, rank):
+        return sn.TcpCollective.bind(f"127.0.0.{1 + self.hosts[rank]}")
 
     def work(self, group):
         """Makes the script's calls, over and over, and checks every result that it gets."""
@@ -80,7 +85,7 @@ class Trial:
         options = MODES[self.mode] | (
             {"heartbeat_timeout": LIMIT} if self.fault == "freeze" else {}
         )
-        with Ranks(self.work, self.world, **options) as ranks:
+        with Ranks(self.work, self.world, bind=self.bind, **options) as ranks:
             assert ranks.hear(self.victim) is None
             struck = time.monotonic()
             if self.fault in ("kill", "freeze", "pause"):

@@ -58,6 +58,7 @@ def test_errors_survive_pickling(kind):
         ({"max_gather_bytes": -1}, sn.UsageError, "max_gather_bytes"),
         ({"transport": "shm"}, sn.UsageError, 'must be "auto" or "tcp"'),
         ({"algorithm": "tree"}, sn.UsageError, 'must be "auto" or "ring"'),
+        ({"compress": "no"}, TypeError, "compress must be True or False"),
         ({"timout": 5}, TypeError, "unknown option 'timout'"),
     ],
 )

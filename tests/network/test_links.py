@@ -1,11 +1,14 @@
+import os
 import signal
 import socket
 import time
+from pathlib import Path
 
 import hosts
 import numpy as np
 import pytest
-from calls import Call
+import reference
+from calls import COLLECTIVES, Call
 from ranks import Ranks, run, tell
 
 import silvic_net_py as sn
@@ -112,3 +115,46 @@ def test_keep_alives_hold_idle_links_open_through_a_forgetful_middlebox():
 
     values = run(work, 4, bind=hosts.bind, heartbeat_timeout=4, timeout=10)
     assert values == [b"x", b"x", None, b"x"]
+
+
+LAYOUTS = {"consecutive": [0, 0, 1, 1, 2, 2], "uneven and interleaved": [0, 1, 0, 2, 0, 3, 1]}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_every_collective_is_right_with_several_ranks_on_a_host(layout):
+    def work(group):
+        for n in (1, 700, 9000, 400_000):
+            for collective in dict.fromkeys(COLLECTIVES):
+                Call(collective, (n,), root=n % len(layout)).prepare(group)()
+        return group.stats().transports
+
+    every = run(work, len(layout), bind=lambda rank: hosts.bind(layout[rank]))
+    for rank, transports in enumerate(every):
+        assert transports == {p: "shm" if layout[p] == layout[rank] else "tcp" for p in transports}
+
+
+@pytest.mark.parametrize(("compress", "share"), [(True, 0.25), (False, 1)])
+def test_small_integers_are_packed_unless_compress_is_off(compress, share):
+    def work(group):
+        a = np.arange(51_000.0) % 2000
+        assert reference.same_bits(group.allreduce(a.copy()), 4 * a)
+        return group.stats().wire_bytes_sent / group.stats().bytes_sent
+
+    assert run(work, 4, bind=hosts.bind, compress=compress) == pytest.approx([share] * 4, abs=0.01)
+
+
+def test_a_forked_child_closes_the_links_that_were_made_on_demand():
+    def sockets():
+        return sum(Path(f"/proc/self/fd/{fd}").is_socket() for fd in range(200))
+
+    def work(rank, join):
+        others = sockets() - 1  # all but the listener
+        group = join()
+        at_first = sockets()
+        group.allreduce(np.ones(8000))
+        if (child := os.fork()) == 0:
+            os._exit(sockets() - others)
+        return sockets() > at_first, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    values = run(work, 6, connect=False, bind=lambda rank: hosts.bind(rank // 2))
+    assert values == [(True, 0)] * 6

@@ -47,7 +47,12 @@ func (b *blocks) begin(out []byte) {
 	if b.inOut {
 		b.memory = out
 	}
-	b.ends = append(b.ends[:0], world*entrySize)
+	b.forget()
+}
+
+// forget drops the blocks so far.
+func (b *blocks) forget() {
+	b.ends = append(b.ends[:0], len(b.lengths)*entrySize)
 	clear(b.offsets)
 }
 

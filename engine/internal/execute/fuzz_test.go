@@ -32,10 +32,14 @@ func (r *replay) Move(head, body []byte) (int, error) {
 	return n, nil
 }
 
+func (*replay) Remote() *link.Remote { return nil }
+
 // drain is a link that swallows what is sent.
 type drain struct{ link.Link }
 
 func (drain) Move(head, body []byte) (int, error) { return len(head) + len(body), nil }
+
+func (drain) Remote() *link.Remote { return nil }
 
 func frameOf(payload []byte, lengthError int) []byte {
 	var header wire.Header
@@ -87,7 +91,7 @@ func FuzzIncomingFrames(f *testing.F) {
 			Out: []link.Link{1: drain{}, 2: drain{}},
 			In:  []link.Link{3: &replay{data: frameOf(first, 0)}, 2: &replay{data: frameOf(second, max(lengthError, 0))}},
 		}
-		r, err := NewRunner(Config{Topology: schedule.Topology{World: 4, OneHost: true}, Links: links, Watch: w, MaxGather: 100_000})
+		r, err := NewRunner(Config{Topology: schedule.Topology{World: 4}, Links: links, Watch: w, MaxGather: 100_000})
 		require.NoError(t, err)
 		defer r.Close()
 

@@ -60,7 +60,7 @@ type Queue struct {
 
 // NewQueue takes over a runner. It calls release once, when the group ends.
 func NewQueue(runner *Runner, release func()) *Queue {
-	runner.totals, runner.waiter.total = Totals{}, 0 // set-up's own calls do not count
+	runner.totals, runner.waiter.total, runner.writer.WireBytes = Totals{}, 0, 0 // set-up's own calls do not count
 	q := &Queue{
 		runner: runner, rank: runner.topology.Rank, world: runner.topology.World,
 		release: release, released: make(chan struct{}), outcome: make(chan error, 1),

@@ -33,6 +33,7 @@ const (
 type Totals struct {
 	Calls                    uint64
 	BytesSent, BytesReceived uint64
+	WireBytesSent            uint64
 	InCalls, Waiting         time.Duration
 }
 
@@ -41,7 +42,7 @@ type Config struct {
 	Topology  schedule.Topology
 	Links     *link.Table
 	Watch     *watch.Watch
-	Bell      *link.Bell // rung for each notice
+	Bell      *link.Bell // rung for each notice, and each new link
 	Crowded   bool       // this host has more ranks than this rank has cores
 	MaxGather int64
 }
@@ -101,12 +102,18 @@ func MapMemory(size int) ([]byte, error) {
 // NewRunner returns a runner, which must be closed.
 func NewRunner(config Config) (*Runner, error) {
 	const slice = schedule.MaxSlice
-	whole, err := MapMemory(2*slice + schedule.MaxScratch)
+	whole, err := MapMemory(2*slice + 2*frame.MaxPacked + schedule.MaxScratch)
 	if err != nil {
 		return nil, fmt.Errorf("mapping scratch memory: %w", err)
 	}
 	r := &Runner{topology: config.Topology, links: config.Links, watch: config.Watch}
-	r.memory = memory{whole: whole, bounce: whole[:slice], joined: whole[slice : 2*slice], scratch: whole[2*slice:]}
+	r.memory.whole = whole
+	take := func(size int) (part []byte) {
+		part, whole = whole[:size], whole[size:]
+		return part
+	}
+	r.memory.bounce, r.memory.joined, r.memory.scratch = take(slice), take(slice), take(schedule.MaxScratch)
+	r.writer.Buffer, r.reader.Buffer = take(frame.MaxPacked), take(frame.MaxPacked)
 	r.blocks = newBlocks(r.memory.scratch, config.Topology.World, config.MaxGather)
 	r.waiter.watch, r.waiter.sleeper.Bell, r.waiter.spinner.Crowded = config.Watch, config.Bell, config.Crowded
 	return r, nil
@@ -149,7 +156,7 @@ func (r *Runner) Run(plan *call.Plan) State {
 	state := r.loop()
 	now := watch.Monotonic()
 	r.totals.InCalls += now - entered
-	r.totals.Waiting = r.waiter.total
+	r.totals.Waiting, r.totals.WireBytesSent = r.waiter.total, r.writer.WireBytes
 	if state == Completed {
 		r.totals.Calls++
 		r.watch.Leave(now)
@@ -180,6 +187,11 @@ func (r *Runner) buildRound() {
 	r.moreRounds = r.round.Build(plan.Schedule, &r.topology, &plan.Sizes, r.nextRound)
 	if r.nextRound == 0 && !r.moreRounds && plan.Sizes.Starts == nil {
 		r.built = cachedRound{plan.Description.Kind, plan.Sizes}
+	}
+	if r.topology.Hosts != nil {
+		for _, s := range r.round.Sends {
+			r.links.To(s.Peer) // so that any new links are dialled side by side
+		}
 	}
 	r.nextRound, r.sent, r.stepped = r.nextRound+1, 0, 0
 }

@@ -1,10 +1,12 @@
 package execute
 
 import (
+	"errors"
 	"fmt"
 
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
@@ -46,13 +48,29 @@ func (r *Runner) send(s *schedule.Send) bool {
 	if s.After > r.stepped {
 		return false
 	}
-	out, payload := r.links.Out[s.Peer], r.payload(s.From)
+	out := r.links.To(s.Peer)
+	if out == nil {
+		r.awaitLink(s.Peer, &r.waiter.sending)
+		return false
+	}
+	payload := r.payload(s.From)
 	n, done, err := r.writer.Write(out, payload)
 	if done {
 		r.sent++
 		r.totals.BytesSent += uint64(len(payload))
 	}
 	return r.moved(s.Peer, out, n, err, &r.waiter.sending)
+}
+
+var errNeverLinked = errors.New("it left before their link was made")
+
+// awaitLink waits for a link that is not up yet. A peer that is gone will not make it, and has no socket to show that.
+func (r *Runner) awaitLink(peer int, blocked *blockage) {
+	*blocked = blockage{blocked: true, peer: peer}
+	// The link is looked for again, since it may have come just before the notice.
+	if r.watch.Names(peer) && (blocked == &r.waiter.sending || r.links.From(peer) == nil) {
+		r.report(peer, errNeverLinked)
+	}
 }
 
 // moved accounts for an attempt to move bytes, and reports whether it succeeded.
@@ -62,7 +80,7 @@ func (r *Runner) moved(peer int, l link.Link, n int, err error, blocked *blockag
 		return false
 	}
 	if r.handled += n; n == 0 {
-		*blocked = blockage{l, peer}
+		*blocked = blockage{true, l, peer}
 	}
 	return n > 0
 }
@@ -77,6 +95,8 @@ func (r *Runner) report(peer int, err error) {
 	switch e := err.(type) {
 	case *frame.OtherCallError:
 		r.watch.Diverged(peer, e.Call)
+	case frame.DamagedError:
+		r.watch.Post(judge.Damage(r.watch.Roster, peer, r.topology.Rank, r.turn, e))
 	case frame.MalformedError:
 		r.halt(wire.Mismatch, peer, fmt.Sprintf("%s sent rank %d %s, in %s; the stream is corrupt",
 			r.watch.Roster.Name(peer), r.topology.Rank, e, call.Format(r.plan.Description)))
@@ -89,6 +109,8 @@ func (r *Runner) step(s *schedule.Step) bool {
 	ready := s.After <= r.sent
 	var moved, done bool
 	switch {
+	case s.Peer != schedule.Local && r.links.From(s.Peer) == nil:
+		r.awaitLink(s.Peer, &r.waiter.receiving)
 	case s.Action == schedule.Fold && s.Peer != schedule.Local:
 		moved, done = r.receiveAndFold(s, ready)
 	case !ready:
@@ -100,9 +122,11 @@ func (r *Runner) step(s *schedule.Step) bool {
 	default:
 		moved, done = r.receive(s.Peer, r.bytes(s.To))
 	}
-	if done {
-		r.totals.BytesReceived += uint64(r.reader.Offset())
+	if done && s.Peer != schedule.Local {
+		r.totals.BytesReceived += r.reader.Length()
 		r.reader.Next()
+	}
+	if done {
 		r.stepped, r.steps = r.stepped+1, r.steps+1
 	}
 	return moved || done
@@ -136,6 +160,9 @@ func (r *Runner) receiveBlocks(s *schedule.Step) (moved, done bool) {
 		n, err := r.reader.ReadHeader(r.links.In[s.Peer], frame.AnyLength)
 		return r.received(s.Peer, n, err), false
 	}
+	if s.To.Offset == 0 { // these are all the blocks, this rank's own among them
+		r.blocks.forget()
+	}
 	room, err := r.blocks.room(r.reader.Length(), s.To.Length)
 	if err == nil {
 		if moved, done = r.receive(s.Peer, room); done {
@@ -158,7 +185,7 @@ func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool)
 		if ready {
 			return r.foldInPlace(s, lender, unit)
 		}
-		if r.waiter.sending.link == nil {
+		if !r.waiter.sending.blocked {
 			return false, false
 		}
 	}

@@ -24,8 +24,9 @@ var WarnAfter = time.Minute
 
 // blockage is a link that was not ready at the last attempt. It is zero if there was none.
 type blockage struct {
-	link link.Link
-	peer int
+	blocked bool
+	link    link.Link // or nil, if it is not up yet
+	peer    int
 }
 
 // waiter passes the time while a call cannot move, and tells the watch when that goes on too long.
@@ -81,10 +82,12 @@ func (w *waiter) wait(turn, steps uint64, halted bool) (state State, over bool) 
 	limit, awaits := w.pauseAt-now, wire.Nobody
 	if !halted {
 		limit = min(limit, w.checkDeadlines())
-		for _, blocked := range [...]blockage{w.sending, w.receiving} {
-			if blocked.link != nil {
-				w.sleeper.Add(blocked.link)
-				awaits = blocked.peer
+		for _, b := range [...]blockage{w.sending, w.receiving} {
+			if b.blocked {
+				awaits = b.peer
+			}
+			if b.link != nil {
+				w.sleeper.Add(b.link)
 			}
 		}
 	}

@@ -108,3 +108,10 @@ func describeOthers(ranks []int, what string, roster Roster) string {
 	}
 	return fmt.Sprintf("; also %s: %s", what, roster.list(ranks[1:]))
 }
+
+// Damage is the notice for bytes that changed between two ranks. It names the link, and neither of its ends.
+func Damage(roster Roster, from, to int, turn uint64, what error) wire.Notice {
+	return wire.Notice{Cause: wire.Failure, Culprit: wire.Nobody, Turn: turn, Text: fmt.Sprintf(
+		"data was damaged on the link from %s to %s: %v; check the network, any forwarder between them, and both "+
+			"hosts' memory", roster.Name(from), roster.Name(to), what)}
+}

@@ -114,6 +114,18 @@ func (m *Machine) Stalled(at Moment, timeout time.Duration) {
 	m.explainWait(timeout, func(notice wire.Notice) { m.spread(notice, noConn) })
 }
 
+// Unreachable reports that a link could not be made. If a rank is silent or gone, that is the cause. Otherwise both
+// ends are alive, and neither is named.
+func (m *Machine) Unreachable(at Moment, waited time.Duration, text string) {
+	m.at = at
+	m.explainWait(waited, func(notice wire.Notice) {
+		if notice.Cause != wire.PeerLost {
+			notice = wire.Notice{Cause: wire.Rendezvous, Culprit: wire.Nobody, Text: wire.Clip(text)}
+		}
+		m.spread(notice, noConn)
+	})
+}
+
 // Slow reports a long wait, whose reason then comes out as a warning.
 func (m *Machine) Slow(at Moment, waited time.Duration) {
 	m.at = at

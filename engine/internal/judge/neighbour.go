@@ -47,6 +47,9 @@ func (m *Machine) Attach(at Moment, rank int, heartbeat time.Duration) Conn {
 func (m *Machine) Disconnected(at Moment, conn Conn, err error) {
 	m.at = at
 	n := &m.neighbours[conn]
+	if errors.Is(err, wire.ErrDamaged) {
+		m.spread(Damage(m.config.Roster, n.rank, m.config.Rank, 0, err), noConn)
+	}
 	n.gone = true
 	name := m.config.Roster.Name(n.rank)
 	text := name + " is gone: its process exited or was killed; look in its log, and for an out-of-memory kill"

@@ -47,3 +47,6 @@ func (m *Machine) spread(notice wire.Notice, source Conn) {
 func (m *Machine) indexOfNotice(culprit int) int {
 	return slices.IndexFunc(m.notices, func(n wire.Notice) bool { return n.Culprit == culprit })
 }
+
+// Names reports whether any notice, for whatever turn, names a rank.
+func (m *Machine) Names(rank int) bool { return m.indexOfNotice(rank) >= 0 }

@@ -19,10 +19,18 @@ type Link interface {
 	Park() (fd unix.PollFd, ready bool)
 	// Unpark follows each Park, and says whether the poll found anything.
 	Unpark(polled bool)
+	// Remote is nil unless the link leaves this host.
+	Remote() *Remote
 	// Descriptor is the link's socket.
 	Descriptor() int
 	// Close releases this end. What it has sent still arrives.
 	Close()
+}
+
+// Remote is the state of a link that leaves its host, whose frames are numbered and checksummed.
+type Remote struct {
+	Packs  bool   // whether payloads may be packed
+	Frames uint32 // so far
 }
 
 // Lender is a link through shared memory, whose reader can use a frame's body where it lies.
@@ -42,20 +50,3 @@ const (
 	Outgoing Direction = true
 	Incoming Direction = false
 )
-
-// Table holds a rank's links by peer, with nil where there is none.
-type Table struct{ Out, In []Link }
-
-// NewTable returns an empty table for a group of some size.
-func NewTable(world int) *Table { return &Table{make([]Link, world), make([]Link, world)} }
-
-// All yields each link with its peer.
-func (t *Table) All(yield func(peer int, l Link) bool) {
-	for _, links := range [][]Link{t.Out, t.In} {
-		for peer, l := range links {
-			if l != nil && !yield(peer, l) {
-				return
-			}
-		}
-	}
-}

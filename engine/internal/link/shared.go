@@ -64,6 +64,8 @@ func NewShared(conn *net.UnixConn, memory Memory, direction Direction) (Link, er
 	return &shared{socket: s, queue: newQueue(memory, direction), memory: memory}, nil
 }
 
+func (s *shared) Remote() *Remote { return nil }
+
 func (s *shared) Move(head, body []byte) (int, error) {
 	n, err := s.move(head, body)
 	if n > 0 {

@@ -21,12 +21,12 @@ type tcp struct {
 	socket
 	direction      Direction
 	message        message
-	local          bool // both ends are on this host
-	unacknowledged int  // small frames read since the last acknowledgement that this end asked for
+	remote         *Remote
+	unacknowledged int // small frames read since the last acknowledgement that this end asked for
 }
 
 // NewTCP makes a link of a connection's socket. The caller still closes the connection.
-func NewTCP(conn *net.TCPConn, direction Direction) (Link, error) {
+func NewTCP(conn *net.TCPConn, direction Direction, remote *Remote) (Link, error) {
 	if err := conn.SetNoDelay(true); err != nil {
 		return nil, err
 	}
@@ -34,9 +34,10 @@ func NewTCP(conn *net.TCPConn, direction Direction) (Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
-	return &tcp{socket: s, direction: direction, local: theirs.IsLoopback() || theirs.Equal(ours)}, nil
+	return &tcp{socket: s, direction: direction, remote: remote}, nil
 }
+
+func (t *tcp) Remote() *Remote { return t.remote }
 
 func (t *tcp) Move(head, body []byte) (int, error) {
 	n, err := t.message.move(int(t.socket), t.direction, head, body[:min(len(body), maxMove)])
@@ -48,7 +49,7 @@ func (t *tcp) Move(head, body []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
-	if t.local && t.direction == Incoming && len(head) > 0 && len(body) < smallFrame {
+	if t.remote == nil && t.direction == Incoming && len(head) > 0 && len(body) < smallFrame {
 		if t.unacknowledged++; t.unacknowledged == framesPerAck {
 			t.acknowledge()
 		}

@@ -2,11 +2,16 @@
 package member
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"sync"
+	"time"
 
 	"silvic-net/engine/internal/execute"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
@@ -17,13 +22,15 @@ type Member struct {
 	Queue       *execute.Queue
 	Runner      *execute.Runner
 	Links       *link.Table
-	Transports  map[int]string // "tcp" or "shm", by peer
 
-	watch *watch.Watch
-	bell  *link.Bell
+	watch          *watch.Watch
+	bell           *link.Bell
+	meeting        *rendezvous.Meeting
+	connectTimeout time.Duration
 
-	mu       sync.Mutex
-	released bool
+	mu         sync.Mutex
+	released   bool
+	transports map[int]string
 }
 
 // Abort ends the group on every rank, in this rank's name.
@@ -57,36 +64,67 @@ func (m *Member) Descriptors() []int {
 	if m.released {
 		return nil
 	}
-	fds := m.watch.Descriptors()
+	fds := append(m.watch.Descriptors(), m.meeting.Descriptors()...)
 	for _, l := range m.Links.All {
 		fds = append(fds, l.Descriptor())
 	}
 	return fds
 }
 
+// Transports gives "tcp" or "shm" for each peer that this rank has had a link with; "tcp" if the two ways differ.
+func (m *Member) Transports() map[int]string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.noteTransports()
+	return maps.Clone(m.transports)
+}
+
+func (m *Member) noteTransports() {
+	for peer, l := range m.Links.All {
+		if _, shared := l.(link.Lender); !shared {
+			m.transports[peer] = "tcp"
+		} else if m.transports[peer] == "" {
+			m.transports[peer] = "shm"
+		}
+	}
+}
+
+// dialOnDemand makes a link in the background. It gives up well before the call's timeout, which could say less.
+func (m *Member) dialOnDemand(peer int, purpose wire.Purpose) {
+	m.meeting.Go(func(life context.Context) {
+		within := min(m.connectTimeout, m.Runner.Timeout()/2)
+		ctx, cancel := context.WithTimeout(life, within)
+		defer cancel()
+		fault, failed := errors.AsType[*rendezvous.Fault](m.meeting.Dial(ctx, peer, purpose))
+		switch {
+		case !failed || life.Err() != nil:
+		case fault.Peer == m.Rank:
+			m.reportFault(fault)
+		default:
+			m.watch.Unreachable(within, fault.Text+ringHint)
+		}
+	})
+}
+
+const ringHint = `; if only neighbours can reach each other, pass algorithm="ring"`
+
+func (m *Member) reportFault(fault *rendezvous.Fault) {
+	turn, _ := m.watch.Unfinished()
+	m.watch.Post(wire.Notice{Cause: wire.Rendezvous, Culprit: fault.Peer, Turn: turn, Text: fault.Text})
+}
+
 func (m *Member) release() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.released = true
-	m.watch.Close()
-	for _, l := range m.Links.All {
-		l.Close()
+	if m.meeting != nil {
+		m.meeting.Close()
 	}
+	m.watch.Close()
+	m.noteTransports()
+	m.Links.Close()
 	m.bell.Close()
 	if m.Runner != nil {
 		m.Runner.Close()
 	}
-}
-
-// transports gives "tcp" for a peer whose two links differ.
-func transports(links *link.Table) map[int]string {
-	byPeer := map[int]string{}
-	for peer, l := range links.All {
-		if _, shared := l.(link.Lender); !shared {
-			byPeer[peer] = "tcp"
-		} else if byPeer[peer] == "" {
-			byPeer[peer] = "shm"
-		}
-	}
-	return byPeer
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"runtime"
 	"sync"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/execute"
 	"silvic-net/engine/internal/link"
-	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/watch"
@@ -26,30 +24,32 @@ const setUpGrace = 200 * time.Millisecond
 type setUp struct {
 	*Member
 	topology schedule.Topology
-	meeting  *rendezvous.Meeting
 	deadline time.Time
 	alarm    chan struct{} // holds a token once there is a new notice
 }
 
-// Join forms a group, or returns the notice that says why it did not form. It takes over the listener.
-func Join(ctx context.Context, listener net.Listener, config rendezvous.Config, within time.Duration) (*Member, wire.Notice) {
+// Join forms a group, or returns the notice that says why it did not form. It takes over the claim.
+func Join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config, within time.Duration) (*Member, wire.Notice) {
 	s := &setUp{deadline: time.Now().Add(within), alarm: make(chan struct{}, 1)}
 	if err := s.equip(config); err != nil {
-		_ = listener.Close()
+		claim.Close()
 		return nil, wire.Notice{Culprit: config.Rank, Text: rendezvous.Explain(err).Error()}
 	}
-	config.OnFault = s.report
-	s.meeting = rendezvous.Open(listener, config)
+	s.connectTimeout = within
+	config.Links, config.OnControl, config.OnFault = map[wire.Purpose]*link.Table{wire.Data: s.Links}, s.watch.Attach, s.reportFault
+	s.meeting = rendezvous.Open(claim, config)
 	stop := context.AfterFunc(ctx, func() { s.postAbort(context.Cause(ctx).Error()) })
 	formed := s.form()
 	stop()
-	s.meeting.Close()
+	if s.topology.RingOnly { // as it still is in a world of one
+		s.meeting.Close()
+	}
 	if !formed {
 		notice, _ := s.watch.Pending()
 		s.release()
 		return nil, notice
 	}
-	s.Transports, s.Queue = transports(s.Links), execute.NewQueue(s.Runner, s.release)
+	s.Queue = execute.NewQueue(s.Runner, s.release)
 	return s.Member, wire.Notice{}
 }
 
@@ -61,7 +61,8 @@ func (s *setUp) equip(config rendezvous.Config) error {
 	}
 	world := len(config.Roster)
 	s.topology = schedule.Topology{Rank: config.Rank, World: world, RingOnly: true}
-	s.Member = &Member{Rank: config.Rank, World: world, Links: link.NewTable(world), bell: bell}
+	s.Member = &Member{Rank: config.Rank, World: world, bell: bell, transports: map[int]string{}}
+	s.Links = link.NewTable(world, bell, func(peer int) { s.dialOnDemand(peer, wire.Data) })
 	s.watch = watch.Start(watch.Config{
 		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log,
 		Alarm: func() {
@@ -85,7 +86,7 @@ func (s *setUp) equip(config rendezvous.Config) error {
 // form reports whether the ring formed. If not, a notice is pending.
 //
 // The ring comes first, so that a missing rank is seen by its two neighbours alone. Over it, the ranks agree on the
-// topology, which decides what other links they need.
+// topology, which decides what other links the smallest calls need. Any further links are made on demand.
 func (s *setUp) form() bool {
 	if s.topology.World == 1 {
 		return true
@@ -94,40 +95,30 @@ func (s *setUp) form() bool {
 	if !s.connect(to, from, true) {
 		return false
 	}
-	_, shared := s.Links.Out[to[0]].(link.Lender)
-	facts := []byte{truth(rendezvous.OnHost(s.watch.Roster, s.topology.Rank) == s.topology.World), truth(shared)}
-	if !s.agree(facts) {
+	_, shared := s.Links.To(to[0]).(link.Lender)
+	own, all := ownFacts(s.meeting.GroupID(), s.watch.Roster[s.Rank], shared), make([]byte, s.World*factsSize)
+	if !s.run(&call.Arguments{Kind: call.Allgather, In: own[:], Out: all}) {
 		return false
 	}
-	s.topology.OneHost, s.topology.Shared, s.topology.RingOnly = facts[0] == 1, facts[1] == 1, s.meeting.Settings.RingOnly
+	var ids []wire.GroupID
+	ids, s.topology.Hosts, s.topology.Shared = readFacts(all)
+	s.meeting.SetGroupIDs(ids)
+	s.topology.RingOnly = s.meeting.Settings.RingOnly
 	s.Runner.SetTopology(s.topology)
 	to, from = s.topology.Peers()
-	return len(to) == 1 || s.connect(to[1:], from[1:], false) && s.agree(nil)
+	return s.topology.RingOnly || s.World == 2 || s.connect(to[1:], from[1:], false) && s.run(&call.Arguments{Kind: call.Barrier})
 }
 
-func truth(fact bool) byte {
-	if fact {
-		return 1
-	}
-	return 0
-}
-
-// agree leaves true only the facts that hold on all ranks. Like any call, it returns once all have made it.
-func (s *setUp) agree(facts []byte) bool {
+// run makes one of set-up's own calls, and reports whether it completed.
+func (s *setUp) run(arguments *call.Arguments) bool {
 	s.Runner.SetTimeout(max(time.Until(s.deadline), 0) + 2*setUpGrace)
 	var plan call.Plan
-	arguments := call.Arguments{Kind: call.Allreduce, Op: reduce.Min, DType: reduce.Bool, In: facts, Out: facts}
-	_ = plan.Make(&arguments, 0, s.Rank, s.World) // these arguments are valid
+	_ = plan.Make(arguments, 0, s.Rank, s.World) // these arguments are valid
 	state := execute.Paused
 	for state == execute.Paused {
 		state = s.Runner.Run(&plan)
 	}
 	return state == execute.Completed
-}
-
-func (s *setUp) report(fault *rendezvous.Fault) {
-	turn, _ := s.watch.Unfinished()
-	s.watch.Post(wire.Notice{Cause: wire.Rendezvous, Culprit: fault.Peer, Turn: turn, Text: fault.Text})
 }
 
 // connect makes data links, and the control connections if asked, all at once.
@@ -140,10 +131,10 @@ func (s *setUp) connect(to, from []int, control bool) bool {
 
 	var tasks sync.WaitGroup
 	for _, peer := range to {
-		tasks.Go(func() { s.Links.Out[peer] = s.establish(dialing, s.meeting.Dial, peer, wire.Data).Link })
+		tasks.Go(func() { s.establish(dialing, s.meeting.Dial, peer, wire.Data) })
 	}
 	for _, peer := range from {
-		tasks.Go(func() { s.Links.In[peer] = s.establish(awaiting, s.meeting.Await, peer, wire.Data).Link })
+		tasks.Go(func() { s.establish(awaiting, s.meeting.Await, peer, wire.Data) })
 	}
 	if control {
 		tasks.Go(func() { s.establish(dialing, s.meeting.Dial, to[0], wire.Control) })
@@ -174,23 +165,18 @@ func (s *setUp) connect(to, from []int, control bool) bool {
 	}
 }
 
-type connector func(context.Context, int, wire.Purpose) (rendezvous.Connection, error)
-
-func (s *setUp) establish(ctx context.Context, connect connector, peer int, purpose wire.Purpose) rendezvous.Connection {
+func (s *setUp) establish(ctx context.Context, connect func(context.Context, int, wire.Purpose) error, peer int, purpose wire.Purpose) {
 	defer s.watch.RecoverPanic()
-	connection, err := connect(ctx, peer, purpose)
-	if err == nil && purpose == wire.Control {
-		err = s.watch.Attach(peer, connection.Control, connection.Heartbeat)
+	err := connect(ctx, peer, purpose)
+	if _, failed := s.watch.Pending(); err == nil || failed {
+		return
 	}
-	if _, failed := s.watch.Pending(); err != nil && !failed {
-		fault, ok := errors.AsType[*rendezvous.Fault](err)
-		if !ok {
-			fault = &rendezvous.Fault{Peer: s.topology.Rank, Text: fmt.Sprint(err)}
-		}
-		if world, rank := s.topology.World, s.topology.Rank; ctx.Err() != nil && (peer+1)%world != rank && (rank+1)%world != peer {
-			fault.Text += `; if only neighbours can reach each other, pass algorithm="ring"`
-		}
-		s.report(fault)
+	fault, ok := errors.AsType[*rendezvous.Fault](err)
+	if !ok {
+		fault = &rendezvous.Fault{Peer: s.Rank, Text: fmt.Sprint(err)}
 	}
-	return connection
+	if ctx.Err() != nil && (peer+1)%s.World != s.Rank && (s.Rank+1)%s.World != peer {
+		fault.Text += ringHint
+	}
+	s.reportFault(fault)
 }

@@ -1,131 +1,120 @@
 package rendezvous
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"slices"
+	"strings"
 	"time"
 
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
 
-// maxPending bounds the connections in mid-handshake. One more displaces the oldest, so that a crowd of silent
-// connections cannot keep a real peer out.
-const maxPending = 128
-
-func (m *Meeting) serve(listener net.Listener) {
-	m.listeners = append(m.listeners, listener)
-	m.spawn(func() {
-		for {
-			conn, err := listener.Accept()
-			switch {
-			case err == nil:
-				m.admit(conn)
-			case errors.Is(err, net.ErrClosed):
-				return
-			case exhausted(err) && !m.displace(1):
-				m.OnFault(m.ownFault(err))
-				return
-			default:
-				time.Sleep(time.Millisecond)
-			}
-		}
-	})
-}
-
-// displace closes the oldest connection that has yet to prove itself, if at least so many are pending.
-func (m *Meeting) displace(atLeast int) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	oldest := slices.IndexFunc(m.pending, func(conn net.Conn) bool { return !m.proven[conn] })
-	if len(m.pending) < atLeast || oldest < 0 {
-		return false
+// accept is the acceptor's side of a connection whose hello has come. It reports whether the connection stays open.
+func (m *Meeting) accept(conn net.Conn, theirs wire.Hello, received []byte, onProof func()) (kept bool) {
+	stop := context.AfterFunc(m.life, func() { _ = conn.Close() })
+	defer stop()
+	err := m.challenge(conn, theirs, received, onProof)
+	local, isLocal := conn.(*net.UnixConn)
+	switch {
+	case err != nil:
+	case isLocal && theirs.Purpose == wire.Control:
+		err = errors.New("it asked for a control connection on the socket for shared memory")
+	case isLocal:
+		err = m.acceptMemory(local, theirs)
+	default:
+		kept, err = m.acceptTCP(conn.(*net.TCPConn), theirs)
 	}
-	_ = m.pending[oldest].Close()
-	m.pending = slices.Delete(m.pending, oldest, oldest+1)
-	return true
-}
-
-// protect keeps a peer that holds the token from being displaced, which it would take for this rank's death.
-func (m *Meeting) protect(conn net.Conn) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.proven[conn] = true
-}
-
-func (m *Meeting) admit(conn net.Conn) {
-	m.displace(maxPending)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.closed {
-		_ = conn.Close()
-		return
+	if fault, ok := errors.AsType[*Fault](err); ok {
+		m.OnFault(fault)
+	} else if err != nil {
+		m.turnAway(conn, err)
 	}
-	m.pending = append(m.pending, conn)
-	m.spawn(func() {
-		err := m.greet(conn)
-		if err == nil {
+	return kept
+}
+
+func (m *Meeting) acceptTCP(conn *net.TCPConn, theirs wire.Hello) (kept bool, err error) {
+	if err := awaitCommit(conn); err != nil {
+		return false, err
+	}
+	m.keepAlive(conn)
+	if theirs.Purpose == wire.Control {
+		err := m.OnControl(theirs.From, conn, theirs.Heartbeat)
+		m.arrive(theirs.From, wire.Control)
+		return err == nil, err
+	}
+	l, err := link.NewTCP(conn, link.Incoming, m.remote(conn, theirs, link.Incoming))
+	if err != nil {
+		return false, m.ownFault(err)
+	}
+	return false, m.deliver(conn, theirs, l)
+}
+
+// deliver adds an incoming link to its table, and only then lets the dialer use it. So a peer that is gone, and has no
+// link here, sent nothing.
+func (m *Meeting) deliver(conn net.Conn, theirs wire.Hello, l link.Link) error {
+	if !m.Links[theirs.Purpose].Add(theirs.From, link.Incoming, l) {
+		return &Fault{theirs.From, fmt.Sprintf("two processes connected to rank %d as rank %d", m.Rank, theirs.From)}
+	}
+	_ = commit(conn) // if this fails, so does the link
+	m.arrive(theirs.From, theirs.Purpose)
+	return nil
+}
+
+// cannotAccept ends set-up. Later it only warns, since the connection may be a stranger's.
+func (m *Meeting) cannotAccept(err error) {
+	if m.groups.Load() == nil {
+		m.OnFault(m.ownFault(err))
+	} else {
+		m.refuse("its listener", Explain(err).Error())
+	}
+}
+
+// turnAway logs a failed handshake.
+func (m *Meeting) turnAway(conn net.Conn, err error) {
+	if errors.Is(err, wire.ErrIncompatible) {
+		// Answer anyway, so that the other side can name the difference too; and let it read that before the close.
+		ours := m.hello(conn, link.Incoming, 0, wire.Control)
+		_, _ = conn.Write(ours.Encode())
+		_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+		_, _ = io.CopyN(io.Discard, conn, 2*wire.HelloSize)
+	}
+	if !errors.Is(err, net.ErrClosed) && err != errWithdrawn {
+		m.refuse(conn.RemoteAddr().String(), describe(err))
+	}
+}
+
+// maxRefusals bounds the distinct refusals that are logged and quoted.
+const maxRefusals = 8
+
+type refusal struct{ from, reason string }
+
+func (m *Meeting) refuse(from, reason string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, earlier := range m.refusals {
+		if earlier.reason == reason {
 			return
 		}
-		m.settle(conn)
-		_ = conn.Close()
-		if fault, ok := errors.AsType[*Fault](err); ok {
-			m.OnFault(fault)
-		} else if !errors.Is(err, net.ErrClosed) && err != errWithdrawn {
-			m.refuse(conn.RemoteAddr(), describe(err))
-		}
-	})
+	}
+	if len(m.refusals) < maxRefusals && !m.closed {
+		m.refusals = append(m.refusals, refusal{from, reason})
+		m.Log.Warn(fmt.Sprintf("rank %d refused a connection from %s: %s", m.Rank, from, reason))
+	}
 }
 
-// settle takes a connection off the pending list, and reports whether it is still open.
-func (m *Meeting) settle(conn net.Conn) bool {
+func (m *Meeting) quoteRefusals() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	i := slices.Index(m.pending, conn)
-	if i >= 0 {
-		m.pending = slices.Delete(m.pending, i, i+1)
+	var quoted strings.Builder
+	for _, r := range m.refusals {
+		fmt.Fprintf(&quoted, "; rank %d refused %s: %s", m.Rank, r.from, r.reason)
 	}
-	return i >= 0 && !m.closed
-}
-
-func (m *Meeting) greet(conn net.Conn) error {
-	_ = conn.SetDeadline(time.Now().Add(handshakeWithin))
-	theirs, err := m.challenge(conn)
-	if err != nil {
-		return err
-	}
-	local, isLocal := conn.(*net.UnixConn)
-	if isLocal != (theirs.Purpose == wire.Shared) {
-		return errors.New("it asked for one transport on the socket of the other")
-	}
-	if isLocal {
-		return m.acceptMemory(local, theirs.From)
-	}
-	if err := awaitCommit(conn); err != nil {
-		return err
-	}
-	if !m.settle(conn) {
-		return net.ErrClosed
-	}
-	connection, err := m.adopt(conn.(*net.TCPConn), theirs, link.Incoming)
-	if err != nil {
-		return err
-	}
-	return m.deliver(theirs.From, theirs.Purpose, connection)
-}
-
-func (m *Meeting) deliver(peer int, purpose wire.Purpose, connection Connection) error {
-	select {
-	case m.mailbox(peer, purpose) <- connection:
-		return nil
-	default:
-		connection.close()
-		return &Fault{peer, fmt.Sprintf("two processes connected to rank %d as rank %d", m.Rank, peer)}
-	}
+	return quoted.String()
 }
 
 // describe says why a handshake failed, without the port numbers that would make each attempt look different.

@@ -55,8 +55,9 @@ func CheckPorts(ports []int) error {
 	return nil
 }
 
-// Listen listens on the first of the ports that is free, or on any port if there are none.
-func Listen(host string, ports []int) (*net.TCPListener, error) {
+// Listen listens on the first of the ports that is free, or on any port if there are none. If none is free, it
+// shares one with an open group of this process.
+func Listen(host string, ports []int) (*Claim, error) {
 	network := "tcp"
 	if ip, err := netip.ParseAddr(host); err == nil && ip.Is4() {
 		network = "tcp4" // or 0.0.0.0 would listen on IPv6 too
@@ -70,10 +71,15 @@ func Listen(host string, ports []int) (*net.TCPListener, error) {
 	for _, port := range ports {
 		var listener net.Listener
 		if listener, err = config.Listen(context.Background(), network, net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
-			return listener.(*net.TCPListener), nil
+			return claimFree(listener), nil
 		}
 		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EACCES) {
 			break
+		}
+	}
+	if address, resolveErr := net.ResolveIPAddr("ip", host); resolveErr == nil && !errors.Is(err, syscall.EADDRNOTAVAIL) {
+		if claim := claimShared(address.IP, ports); claim != nil {
+			return claim, nil
 		}
 	}
 	switch {

@@ -16,16 +16,16 @@ const (
 	lastRetry  = 200 * time.Millisecond
 )
 
-// Dial connects to a peer, retrying until ctx ends. Its error is a *Fault.
-func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) (Connection, error) {
+// Dial makes a link or a control connection to a peer, retrying until ctx ends. Its error is a *Fault.
+func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) error {
 	reason, wasRefused := "it did not answer", false
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		connection, err := m.attempt(ctx, peer, purpose)
+		err := m.attempt(ctx, peer, purpose)
 		if _, fatal := errors.AsType[*Fault](err); err == nil || fatal {
-			return connection, err
+			return err
 		}
-		if exhausted(err) && !m.displace(1) {
-			return connection, m.ownFault(err)
+		if exhausted(err) && !m.claim.door.displace(1) {
+			return m.ownFault(err)
 		}
 		// A refusal says more than the failures that follow it, once the peer has given up and stopped listening.
 		if errors.Is(err, errWrongToken) || errors.Is(err, wire.ErrIncompatible) {
@@ -36,38 +36,49 @@ func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) (Con
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return Connection{}, &Fault{peer, fmt.Sprintf("rank %d could not connect to %s within connect_timeout (%s); "+
+			return &Fault{peer, fmt.Sprintf("rank %d could not connect to %s within connect_timeout (%s); "+
 				"check that it is running, and that the address and port are open to rank %d%s",
 				m.Rank, m.Roster.Name(peer), reason, m.Rank, m.loopbackHint(peer))}
 		}
 	}
 }
 
-func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) (Connection, error) {
+func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) error {
 	var theirs wire.Hello
-	var shared link.Link
+	var l link.Link
 	conn, err := converse(ctx, "tcp", m.Roster[peer], func(conn net.Conn) (err error) {
-		if theirs, err = m.introduce(conn, m.hello(peer, purpose)); err != nil {
+		if theirs, err = m.introduce(conn, peer, purpose); err != nil {
 			return err
 		}
-		if purpose == wire.Data && theirs.Local != [16]byte{} {
-			if shared, err = m.offerMemory(ctx, theirs); err != nil {
+		if purpose == wire.Control {
+			return commit(conn)
+		}
+		if theirs.Local != [16]byte{} {
+			if l, err = m.offerMemory(ctx, theirs); err != nil {
 				return err
 			}
 		}
-		if shared != nil {
+		if l != nil {
 			_, _ = conn.Write([]byte{declined})
 			return errWithdrawn
 		}
-		return commit(conn)
+		return conclude(conn)
 	})
-	if shared != nil {
-		return Connection{Link: shared}, nil
+	if l == nil {
+		if err != nil {
+			return err
+		}
+		tcp := conn.(*net.TCPConn)
+		if m.keepAlive(tcp); purpose == wire.Control {
+			return m.OnControl(peer, tcp, theirs.Heartbeat)
+		}
+		defer func() { _ = conn.Close() }()
+		if l, err = link.NewTCP(tcp, link.Outgoing, m.remote(tcp, theirs, link.Outgoing)); err != nil {
+			return m.ownFault(err)
+		}
 	}
-	if err != nil {
-		return Connection{}, err
-	}
-	return m.adopt(conn.(*net.TCPConn), theirs, link.Outgoing)
+	m.Links[purpose].Add(peer, link.Outgoing, l)
+	return nil
 }
 
 // converse dials, and runs a handshake that ends when ctx does. It closes the connection if that fails.

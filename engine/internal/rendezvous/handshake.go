@@ -9,6 +9,7 @@ import (
 	"net"
 	"time"
 
+	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -26,15 +27,22 @@ const (
 	accepted
 )
 
-func (m *Meeting) hello(peer int, purpose wire.Purpose) wire.Hello {
-	hello := wire.Hello{Settings: m.Settings, Purpose: purpose, From: m.Rank, To: peer, Heartbeat: m.Heartbeat, Local: m.local}
+func (m *Meeting) hello(conn net.Conn, direction link.Direction, peer int, purpose wire.Purpose) wire.Hello {
+	hello := wire.Hello{
+		Settings: m.Settings, Purpose: purpose, From: m.Rank, To: peer, Heartbeat: m.Heartbeat, Local: m.local,
+		Path: pathOf(conn, direction),
+	}
+	if groups := m.groups.Load(); groups != nil && direction == link.Outgoing {
+		hello.Group = (*groups)[peer]
+	}
 	_, _ = rand.Read(hello.Nonce[:]) // it never fails
 	return hello
 }
 
 // introduce is the dialer's half of the handshake. The dialer proves itself first, so that a stranger who connects
 // learns nothing with which to guess the token.
-func (m *Meeting) introduce(conn net.Conn, ours wire.Hello) (wire.Hello, error) {
+func (m *Meeting) introduce(conn net.Conn, peer int, purpose wire.Purpose) (wire.Hello, error) {
+	ours := m.hello(conn, link.Outgoing, peer, purpose)
 	sent := ours.Encode()
 	if _, err := conn.Write(sent); err != nil {
 		return wire.Hello{}, err
@@ -57,36 +65,25 @@ func (m *Meeting) introduce(conn net.Conn, ours wire.Hello) (wire.Hello, error) 
 }
 
 // challenge is the acceptor's half of the handshake.
-func (m *Meeting) challenge(conn net.Conn) (wire.Hello, error) {
-	theirs, received, err := wire.ReadHello(conn)
-	if errors.Is(err, wire.ErrIncompatible) {
-		// Answer anyway, so that the other side can name the difference too; and let it read that before the close.
-		ours := m.hello(0, wire.Control)
-		_, _ = conn.Write(ours.Encode())
-		_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
-		_, _ = io.CopyN(io.Discard, conn, 2*wire.HelloSize)
-	}
-	if err != nil {
-		return theirs, err
-	}
-	ours := m.hello(theirs.From, theirs.Purpose)
+func (m *Meeting) challenge(conn net.Conn, theirs wire.Hello, received []byte, onProof func()) error {
+	ours := m.hello(conn, link.Incoming, theirs.From, theirs.Purpose)
 	sent := ours.Encode()
 	if _, err := conn.Write(sent); err != nil {
-		return theirs, err
+		return err
 	}
 	var proof [wire.ProofSize]byte
 	if _, err := io.ReadFull(conn, proof[:]); err != nil {
-		return theirs, err
+		return err
 	}
 	if !hmac.Equal(proof[:], wire.Proof(m.Token, wire.Dialer, received, sent)) {
 		_, _ = conn.Write(make([]byte, 1+wire.ProofSize))
-		return theirs, errWrongToken
+		return errWrongToken
 	}
-	m.protect(conn)
+	onProof()
 	if _, err := conn.Write(append([]byte{accepted}, wire.Proof(m.Token, wire.Acceptor, received, sent)...)); err != nil {
-		return theirs, err
+		return err
 	}
-	return theirs, m.compare(theirs, ours, theirs.From)
+	return m.compare(theirs, ours, theirs.From)
 }
 
 // compare finds what two holders of the token disagree on. No retry would cure that.
@@ -102,11 +99,21 @@ func (m *Meeting) compare(dialer, acceptor wire.Hello, peer int) error {
 	return nil
 }
 
-// commit is the dialer's last word. Neither side uses a connection without it, so an attempt that the dialer gave
-// up on is never mistaken for the one that it kept.
+// commit says that this side keeps the connection. The acceptor uses none without the dialer's commit, so an attempt
+// that the dialer gave up on is never mistaken for the one that it kept.
 func commit(conn net.Conn) error {
 	_, err := conn.Write([]byte{accepted})
 	return err
+}
+
+// conclude commits to a link, and waits until the acceptor has it. To give up in between would leave the acceptor with
+// a dead link, so this wait has no deadline of its own.
+func conclude(conn net.Conn) error {
+	_ = conn.SetDeadline(time.Time{})
+	if err := commit(conn); err != nil {
+		return err
+	}
+	return awaitCommit(conn)
 }
 
 func awaitCommit(conn net.Conn) error {

@@ -1,4 +1,4 @@
-// Package rendezvous turns addresses and a token into authenticated connections.
+// Package rendezvous turns addresses and a token into authenticated links, at set-up or on demand.
 package rendezvous
 
 import (
@@ -6,27 +6,30 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
-	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
 // Config describes the rank that is joining.
 type Config struct {
 	Rank      int
-	Roster    watch.Roster
+	Roster    judge.Roster
 	Token     []byte
 	Settings  wire.Settings
 	Heartbeat time.Duration
 	Log       *slog.Logger
+
+	Links     map[wire.Purpose]*link.Table // where new links go
+	OnControl func(peer int, conn *net.TCPConn, heartbeat time.Duration) error
 	OnFault   func(*Fault) // told of faults that the listener meets
 }
 
-// Fault is a failure of set-up, with the rank to look at.
+// Fault is a failure to connect, with the rank to look at.
 type Fault struct {
 	Peer int
 	Text string
@@ -34,34 +37,21 @@ type Fault struct {
 
 func (f *Fault) Error() string { return f.Text }
 
-// Connection is the outcome of a handshake: a link for data, or a socket for control.
-type Connection struct {
-	Link      link.Link
-	Control   *net.TCPConn
-	Heartbeat time.Duration // the peer's heartbeat timeout
-}
-
-func (c Connection) close() {
-	if c.Link != nil {
-		c.Link.Close()
-	}
-	if c.Control != nil {
-		_ = c.Control.Close()
-	}
-}
-
 // Meeting accepts and dials a rank's connections until it is closed.
 type Meeting struct {
 	Config
-	listeners []net.Listener
-	local     [16]byte // names the local socket, if there is one
+	claim     *Claim
+	localDoor *door    // or nil
+	local     [16]byte // names it
+	onHost    int      // how many ranks seem to share this host
+	groups    atomic.Pointer[[]wire.GroupID]
+	life      context.Context // ends at Close
+	end       context.CancelFunc
 	tasks     sync.WaitGroup
 
 	mu       sync.Mutex
 	closed   bool
-	pending  []net.Conn // in mid-handshake, oldest first
-	proven   map[net.Conn]bool
-	arrivals map[arrival]chan Connection
+	arrivals map[arrival]chan struct{} // each is closed once its connection has come
 	refusals []refusal
 }
 
@@ -70,44 +60,90 @@ type arrival struct {
 	purpose wire.Purpose
 }
 
-// Open starts accepting on the listener, which it takes over.
-func Open(listener net.Listener, config Config) *Meeting {
-	m := &Meeting{Config: config, proven: map[net.Conn]bool{}, arrivals: map[arrival]chan Connection{}}
+// Open starts accepting on a claim, which it takes over.
+func Open(claim *Claim, config Config) *Meeting {
+	m := &Meeting{Config: config, claim: claim, onHost: OnHost(config.Roster, config.Rank), arrivals: map[arrival]chan struct{}{}}
+	m.life, m.end = context.WithCancel(context.Background())
 	if !m.Settings.TCPOnly && m.Settings.World > 1 {
 		m.listenLocally()
 	}
-	m.serve(listener)
+	claim.serve(m)
 	return m
 }
 
-func (m *Meeting) spawn(task func()) {
-	m.tasks.Go(func() {
-		defer func() {
-			if p := recover(); p != nil {
-				m.OnFault(&Fault{m.Rank, fmt.Sprintf("internal error on rank %d: %v", m.Rank, p)})
-			}
-		}()
-		task()
-	})
+// GroupID is what peers must put in their hellos to this rank, once set-up has told them.
+func (m *Meeting) GroupID() wire.GroupID { return m.claim.id }
+
+// SetGroupIDs takes every rank's GroupID. The ring has formed, so another group may now share this one's port.
+func (m *Meeting) SetGroupIDs(ids []wire.GroupID) {
+	m.groups.Store(&ids)
+	m.claim.markFormed()
 }
 
-func (m *Meeting) mailbox(peer int, purpose wire.Purpose) chan Connection {
+// Go runs a task in the background, with a context that Close ends.
+func (m *Meeting) Go(task func(context.Context)) {
+	if m.enter() {
+		go func() {
+			defer m.leave()
+			task(m.life)
+		}()
+	}
+}
+
+// run runs a task that Close waits for, unless the meeting is closed.
+func (m *Meeting) run(task func()) {
+	if m.enter() {
+		defer m.leave()
+		task()
+	}
+}
+
+func (m *Meeting) enter() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if !m.closed {
+		m.tasks.Add(1)
+	}
+	return !m.closed
+}
+
+// leave is deferred. It turns a panic into a fault.
+func (m *Meeting) leave() {
+	if p := recover(); p != nil {
+		m.OnFault(&Fault{m.Rank, fmt.Sprintf("internal error on rank %d: %v", m.Rank, p)})
+	}
+	m.tasks.Done()
+}
+
+// arrivalOf is called with mu held.
+func (m *Meeting) arrivalOf(peer int, purpose wire.Purpose) chan struct{} {
 	key := arrival{peer, purpose}
 	if m.arrivals[key] == nil {
-		m.arrivals[key] = make(chan Connection, 1)
+		m.arrivals[key] = make(chan struct{})
 	}
 	return m.arrivals[key]
 }
 
-// Await waits for a peer to dial in. Its error is a *Fault.
-func (m *Meeting) Await(ctx context.Context, peer int, purpose wire.Purpose) (Connection, error) {
+func (m *Meeting) arrive(peer int, purpose wire.Purpose) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	select {
-	case connection := <-m.mailbox(peer, purpose):
-		return connection, nil
+	case <-m.arrivalOf(peer, purpose):
+	default:
+		close(m.arrivalOf(peer, purpose))
+	}
+}
+
+// Await waits for a peer to dial in. Its error is a *Fault.
+func (m *Meeting) Await(ctx context.Context, peer int, purpose wire.Purpose) error {
+	m.mu.Lock()
+	arrived := m.arrivalOf(peer, purpose)
+	m.mu.Unlock()
+	select {
+	case <-arrived:
+		return nil
 	case <-ctx.Done():
-		return Connection{}, &Fault{peer, fmt.Sprintf("%s did not connect to %s within connect_timeout; check that it "+
+		return &Fault{peer, fmt.Sprintf("%s did not connect to %s within connect_timeout; check that it "+
 			"has called connect, and can reach that address%s%s",
 			m.Roster.Name(peer), m.Roster.Name(m.Rank), m.loopbackHint(m.Rank), m.quoteRefusals())}
 	}
@@ -121,74 +157,40 @@ func (m *Meeting) loopbackHint(rank int) string {
 		"bind it to an address that its peers can reach", rank)
 }
 
-// maxRefusals bounds the distinct refusals that are logged and quoted.
-const maxRefusals = 8
-
-type refusal struct{ from, reason string }
-
-func (m *Meeting) refuse(from net.Addr, reason string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, earlier := range m.refusals {
-		if earlier.reason == reason {
-			return
+// Descriptors lists the listening sockets.
+func (m *Meeting) Descriptors() (fds []int) {
+	m.run(func() {
+		if fds = m.claim.Descriptors(); m.localDoor != nil {
+			fds = append(fds, m.localDoor.descriptors()...)
 		}
-	}
-	if len(m.refusals) < maxRefusals && !m.closed {
-		m.refusals = append(m.refusals, refusal{from.String(), reason})
-		m.Log.Warn(fmt.Sprintf("rank %d refused a connection from %s: %s", m.Rank, from, reason))
-	}
+	})
+	return fds
 }
 
-func (m *Meeting) quoteRefusals() string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var quoted strings.Builder
-	for _, r := range m.refusals {
-		fmt.Fprintf(&quoted, "; rank %d refused %s: %s", m.Rank, r.from, r.reason)
-	}
-	return quoted.String()
-}
-
-// Close stops listening, and closes every connection that nobody claimed.
+// Close stops listening and dialling, and returns once no handshake is left. It may be called again.
 func (m *Meeting) Close() {
 	m.mu.Lock()
+	wasClosed := m.closed
 	m.closed = true
-	for _, listener := range m.listeners {
-		_ = listener.Close()
-	}
-	for _, conn := range m.pending {
-		_ = conn.Close()
-	}
 	m.mu.Unlock()
+	if wasClosed {
+		return
+	}
+	m.end()
+	m.claim.Close()
+	if m.localDoor != nil {
+		m.localDoor.close()
+		m.localDoor.tasks.Wait()
+	}
 	m.tasks.Wait()
-	for _, mailbox := range m.arrivals {
-		if len(mailbox) > 0 {
-			(<-mailbox).close()
-		}
-	}
 }
 
-// keepAlive keeps middleboxes from forgetting a link that is idle between calls. It is patient, since to detect
-// failures is the heartbeats' job.
-func (m *Meeting) keepAlive() net.KeepAliveConfig {
+// keepAlive readies a connection for a long life. The probes keep middleboxes from forgetting a link that is idle
+// between calls. They are patient, since to detect failures is the heartbeats' job.
+func (m *Meeting) keepAlive(conn *net.TCPConn) {
 	every := min(max(m.Heartbeat/4, time.Second), 15*time.Second)
-	return net.KeepAliveConfig{Enable: true, Idle: every, Interval: every, Count: 127}
-}
-
-// adopt turns a committed TCP connection into what its purpose calls for.
-func (m *Meeting) adopt(conn *net.TCPConn, theirs wire.Hello, direction link.Direction) (Connection, error) {
 	_ = conn.SetDeadline(time.Time{})
-	_ = conn.SetKeepAliveConfig(m.keepAlive())
-	if theirs.Purpose == wire.Control {
-		return Connection{Control: conn, Heartbeat: theirs.Heartbeat}, nil
-	}
-	defer func() { _ = conn.Close() }()
-	l, err := link.NewTCP(conn, direction)
-	if err != nil {
-		return Connection{}, m.ownFault(err)
-	}
-	return Connection{Link: l}, nil
+	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: every, Interval: every, Count: 127})
 }
 
 func (m *Meeting) ownFault(err error) *Fault {

@@ -24,17 +24,22 @@ func (m *Meeting) listenLocally() {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // it never fails
 	if listener, err := net.Listen("unix", localAddress(id)); err == nil {
-		m.local = id
-		m.serve(listener)
+		m.local, m.localDoor = id, &door{listener: listener, route: func(*wire.Hello) *Meeting { return m }}
+		m.localDoor.open()
 	}
 }
 
-// queueSize shrinks as links multiply, which keeps a rank's shared memory under 16 MiB.
-func queueSize(world int) int {
-	if world <= 4 {
+// queueSize shrinks as links multiply, which keeps a rank's shared memory under 16 MiB. On a crowded host, most data
+// goes to ranks that are a power of two ahead.
+func (m *Meeting) queueSize(peer int) int {
+	switch ahead := (peer - m.Rank + m.Settings.World) % m.Settings.World; {
+	case m.Settings.World <= 4:
 		return 1 << 20
+	case m.onHost <= 17 || ahead&(ahead-1) == 0:
+		return 256 << 10
+	default:
+		return 32 << 10
 	}
-	return 256 << 10
 }
 
 // offerMemory makes a link through shared memory, if the peer is on this host and both sides can.
@@ -43,11 +48,11 @@ func (m *Meeting) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link
 	reached := false
 	conn, err := converse(ctx, "unix", localAddress(theirs.Local), func(conn net.Conn) (err error) {
 		reached = true
-		if _, err := m.introduce(conn, m.hello(theirs.From, wire.Shared)); err != nil {
+		if _, err := m.introduce(conn, theirs.From, theirs.Purpose); err != nil {
 			return err
 		}
 		var fd int
-		if memory, fd, err = link.CreateMemory(queueSize(m.Settings.World)); err != nil {
+		if memory, fd, err = link.CreateMemory(m.queueSize(theirs.From)); err != nil {
 			return err
 		}
 		_, _, err = conn.(*net.UnixConn).WriteMsgUnix([]byte{accepted}, unix.UnixRights(fd), nil)
@@ -57,7 +62,7 @@ func (m *Meeting) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link
 		if err := awaitCommit(conn); err != nil {
 			return err
 		}
-		return commit(conn)
+		return conclude(conn)
 	})
 	if err != nil {
 		memory.Close()
@@ -75,7 +80,7 @@ func (m *Meeting) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link
 }
 
 // acceptMemory is the other half of offerMemory.
-func (m *Meeting) acceptMemory(conn *net.UnixConn, peer int) error {
+func (m *Meeting) acceptMemory(conn *net.UnixConn, theirs wire.Hello) error {
 	memory, err := receiveMemory(conn)
 	if err == nil {
 		err = commit(conn)
@@ -91,9 +96,7 @@ func (m *Meeting) acceptMemory(conn *net.UnixConn, peer int) error {
 	if err != nil {
 		return m.ownFault(err)
 	}
-	m.settle(conn)
-	_ = conn.Close()
-	return m.deliver(peer, wire.Data, Connection{Link: l})
+	return m.deliver(conn, theirs, l)
 }
 
 func receiveMemory(conn *net.UnixConn) (link.Memory, error) {

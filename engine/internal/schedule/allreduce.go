@@ -2,25 +2,25 @@ package schedule
 
 // Allreduce reduces In into Out, which may be the same memory.
 func Allreduce(b *Builder) {
-	gather := b.whole().length < b.gatherBelow() || b.Count < b.World
-	switch {
-	case b.World == 1:
+	if b.World == 1 {
 		b.foldAlone()
-	case gather && b.World == 2:
+		return
+	}
+	plan := b.planAllreduce()
+	switch {
+	case plan.reduction == gathered && b.World == 2:
 		b.allreduceByExchange()
-	case gather:
-		b.allreduceByGather()
-	case b.quickest() == direct:
-		b.allreduceDirectly()
+	case plan.reduction == gathered:
+		b.allreduceByGather(plan.route)
 	default:
-		b.allreduceByRing()
+		b.allreduceByChunks(plan)
 	}
 }
 
 // foldAlone is a reduction over one rank. The call's plan gives it an operator for which x op x is x, so that this
 // copies the input and makes its NaNs canonical.
 func (b *Builder) foldAlone() {
-	s := b.slices(b.whole().length)
+	s := b.slices(b.whole().length, b.ringSlice())
 	for lane := range s.lanes {
 		part := s.cut(b.whole(), lane)
 		b.fold(part.in(In), part.in(In), part.in(Out))
@@ -29,7 +29,7 @@ func (b *Builder) foldAlone() {
 
 // allreduceByExchange is the gather path for two ranks. Operators commute, so both chunks fold in one operation.
 func (b *Builder) allreduceByExchange() {
-	s := b.slices(b.whole().length)
+	s := b.slices(b.whole().length, b.ringSlice())
 	for lane := range s.lanes {
 		part := s.cut(b.whole(), lane)
 		b.stage(lane)
@@ -39,51 +39,58 @@ func (b *Builder) allreduceByExchange() {
 	}
 }
 
-// allreduceByRing is a ring reduce-scatter, after which rank r holds chunk r+1, and then an allgather.
-func (b *Builder) allreduceByRing() {
-	s := b.slices(b.chunk(0).length)
-	b.eachHop(ring, s.lanes, func(h hop, lane int) {
-		source := Out
-		if h.first == 0 {
-			source = In
+// allreduceByChunks leaves each rank with one reduced chunk, and then shares the chunks out.
+func (b *Builder) allreduceByChunks(plan allreducePlan) {
+	reduced := cargo{kind: chunks, slicer: unsliced}
+	if plan.reduction != relayed {
+		reduced.slicer = b.chunkSlices(plan.reduction == roundTheRing && plan.route == ring)
+	}
+	switch plan.reduction {
+	case direct:
+		b.reduceDirectly(reduced.slicer, ownFirst, 0)
+	case relayed:
+		b.reduceByRelays(ownFirst, b.chunk(b.Rank).in(Out))
+	default:
+		b.reduceChunksByRing(reduced.slicer)
+		reduced.ahead = 1
+	}
+	b.share(plan.route, reduced)
+}
+
+// reduceChunksByRing passes each running fold from rank to rank, until rank r holds chunk r+1.
+func (b *Builder) reduceChunksByRing(s slicer) {
+	for hop, source := 0, In; hop < b.World-1; hop, source = hop+1, Out {
+		for lane := range s.lanes {
+			b.stage(lane)
+			b.send(b.rank(1), s.cut(b.chunk(b.rank(-hop)), lane).in(source))
+			part := s.cut(b.chunk(b.rank(-hop-1)), lane)
+			b.receiveFold(b.rank(-1), part.in(In), part.in(Out))
 		}
-		b.send(b.rank(1), s.cut(b.chunk(b.rank(-h.first)), lane).in(source))
-		part := s.cut(b.chunk(b.rank(-h.first-1)), lane)
-		b.receiveFold(b.rank(-1), part.in(In), part.in(Out))
-	})
-	b.spread(b.spreading(), s, 1)
-}
-
-// allreduceDirectly has rank r fold chunk r by itself, from each rank's part in turn, and then share it out. That
-// takes two stages whatever the number of ranks.
-func (b *Builder) allreduceDirectly() {
-	s := b.slices(b.chunk(0).length)
-	b.greet()
-	own, sum := s.cut(b.chunk(b.Rank), 0), In
-	for distance := 1; distance < b.World; distance++ {
-		b.send(b.rank(-distance), s.cut(b.chunk(b.rank(-distance)), 0).in(In))
-		b.receiveFold(b.rank(distance), own.in(sum), own.in(Out))
-		sum = Out
 	}
-	b.spread(direct, s, 0)
 }
 
-// allreduceByGather collects every rank's whole buffer, and folds them locally in the ring's order.
-func (b *Builder) allreduceByGather() {
-	size := b.whole().length
+// allreduceByGather brings every rank's whole buffer to each leader, who folds them in the ring's order.
+func (b *Builder) allreduceByGather(r route) {
+	u, size := b.units(r), b.whole().length
+	buffers := cargo{kind: slots, slicer: unsliced, buffer: Scratch, slot: size}
 	b.copy(b.whole().in(In), b.whole().in(Scratch))
-	b.circulate(Scratch, size)
-	b.stage(0)
-	of := func(rank int, e extent) Span { return e.shift(b.rank(-rank) * size).in(Scratch) }
-	// Going twice round the ring, rank r first opens chunk r and joins the chunks before it, and then joins the
-	// chunks after it. That takes three operations a rank, where folding chunk by chunk would take World.
-	for r := range b.World {
-		before := b.chunks(0, r)
-		b.fold(before.in(Out), of(r, before), before.in(Out))
-		b.copy(of(r, b.chunk(r)), b.chunk(r).in(Out))
+	b.collect(&u, &buffers)
+	b.exchange(&u, r, &buffers)
+	if b.stage(0); u.leads() {
+		of := func(rank int, e extent) Span {
+			return e.shift(wrap(u.here-u.positionOf(rank), b.World) * size).in(Scratch)
+		}
+		// Going twice round the ring, rank r first opens chunk r and joins the chunks before it, and then joins the
+		// chunks after it. That takes three operations a rank, where folding chunk by chunk would take World.
+		for rank := range b.World {
+			before := b.chunks(0, rank)
+			b.fold(before.in(Out), of(rank, before), before.in(Out))
+			b.copy(of(rank, b.chunk(rank)), b.chunk(rank).in(Out))
+		}
+		for rank := range b.World - 1 {
+			after := b.chunks(rank+1, b.World)
+			b.fold(after.in(Out), of(rank, after), after.in(Out))
+		}
 	}
-	for r := range b.World - 1 {
-		after := b.chunks(r+1, b.World)
-		b.fold(after.in(Out), of(r, after), after.in(Out))
-	}
+	b.distribute(&u, &cargo{kind: result, slicer: unsliced})
 }

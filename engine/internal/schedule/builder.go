@@ -13,24 +13,40 @@ type Builder struct {
 
 	lane  int
 	after mark
-	ends  [maxLanes]mark
+	ends  [maxLanes + 1]mark // the last is for the greeting, which no lane waits for
 }
 
 type mark struct{ sends, steps int }
 
 // stage opens the next stage of a lane.
 func (b *Builder) stage(lane int) {
-	b.ends[b.lane] = mark{len(b.Sends), len(b.Steps)}
 	b.lane, b.after = lane, b.ends[lane]
+}
+
+// alongside opens a stage of a lane that waits for nothing, since it touches nothing that earlier ones do.
+func (b *Builder) alongside(lane int) { b.lane, b.after = lane, mark{} }
+
+type direction bool
+
+const outgoing, incoming direction = true, false
+
+func (b *Builder) transfer(way direction, peer int, s Span) {
+	if way == outgoing {
+		b.send(peer, s)
+	} else {
+		b.receive(peer, s)
+	}
 }
 
 func (b *Builder) send(peer int, from Span) {
 	b.Sends = append(b.Sends, Send{Peer: peer, From: from, After: b.after.steps})
+	b.ends[b.lane].sends = len(b.Sends)
 }
 
 func (b *Builder) step(s Step) {
 	s.After = b.after.sends
 	b.Steps = append(b.Steps, s)
+	b.ends[b.lane].steps = len(b.Steps)
 }
 
 func (b *Builder) receive(peer int, to Span) { b.step(Step{Action: Copy, Peer: peer, To: to}) }
@@ -51,9 +67,11 @@ func (b *Builder) fold(with, from, to Span) {
 	}
 }
 
-// greet opens a call whose data does not start with the neighbours, by an empty frame to the next rank.
+// greet opens a call whose data does not start with the neighbours, by an empty frame to the next rank. It does
+// nothing if the call is open already.
 func (b *Builder) greet() {
-	if b.index == 0 {
+	if b.index == 0 && len(b.Sends) == 0 {
+		b.alongside(maxLanes)
 		b.send(b.rank(1), Span{})
 		b.receive(b.rank(-1), Span{})
 	}
@@ -93,13 +111,13 @@ func (b *Builder) longestChunk() int {
 type slicer struct{ lanes, first, bytes int }
 
 // slices plans this round of a call whose longest extent has the given length.
-func (b *Builder) slices(longest int) slicer {
+func (b *Builder) slices(longest, bytes int) slicer {
 	lanes := maxLanes
-	if b.OneHost || b.Shared {
+	if b.Hosts == nil {
 		lanes = 1
 	}
 	unit := max(b.Size, b.Stride)
-	s := slicer{first: b.index * lanes, bytes: max(b.sliceBytes()/unit, 1) * unit}
+	s := slicer{first: b.index * lanes, bytes: max(bytes/unit, 1) * unit}
 	left := max((longest+s.bytes-1)/s.bytes, 1) - s.first
 	s.lanes, b.more = min(lanes, left), left > lanes
 	return s

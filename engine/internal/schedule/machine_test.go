@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 )
 
@@ -20,11 +21,33 @@ func fold(a, b value, world int) value {
 	return value{}
 }
 
+type rankSet [1024 / 64]uint64
+
+func (s *rankSet) add(other *rankSet) {
+	for i := range s {
+		s[i] |= other[i]
+	}
+}
+
+func (s *rankSet) count() (n int) {
+	for _, word := range s {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
+// knowledge is what a rank has after some step.
+type knowledge struct {
+	heard  rankSet
+	stages int
+}
+
 type frame struct {
 	call   *testCall
 	length int
 	values []value
-	heard  uint64 // the ranks that the sender had heard from
+	heard  rankSet // that the sender had heard from
+	stages int     // crossings of the network, one after another, up to its arrival
 }
 
 // machine runs one rank's schedule by the runner's rules.
@@ -35,7 +58,8 @@ type machine struct {
 	inbox         map[int][]frame
 	staged        *frame
 	sent, stepped int
-	heard         uint64
+	known         []knowledge // at the start of the round, and after each of its steps
+	sendStages    int
 	sawMismatch   bool
 }
 
@@ -48,15 +72,18 @@ func allRounds(t Topology, c *testCall) (rounds []Round) {
 	return rounds
 }
 
+func (m *machine) latest() knowledge { return m.known[len(m.known)-1] }
+
 func (m *machine) finished() bool {
 	for len(m.rounds) > 0 && m.sent == len(m.rounds[0].Sends) && m.stepped == len(m.rounds[0].Steps) {
 		m.rounds, m.sent, m.stepped = m.rounds[1:], 0, 0
+		m.known = append(m.known[:0], m.latest())
 	}
 	return len(m.rounds) == 0
 }
 
 func (m *machine) span(s Span) []value {
-	if m.memory[s.Buffer] == nil {
+	if m.memory[s.Buffer] == nil || s.Length == 0 {
 		return nil
 	}
 	return m.memory[s.Buffer][s.Offset/m.call.Size : (s.Offset+s.Length)/m.call.Size]
@@ -75,6 +102,7 @@ func (m *machine) accepts(peer int) bool {
 type network struct {
 	machines   []*machine
 	unbuffered bool
+	hosts      []int // by rank
 }
 
 func (n *network) send(rank int) bool {
@@ -87,7 +115,14 @@ func (n *network) send(rank int) bool {
 	if s.After > m.stepped || n.unbuffered && (!peer.accepts(rank) || len(peer.inbox[rank]) > 0) {
 		return false
 	}
-	peer.inbox[rank] = append(peer.inbox[rank], frame{m.call, s.From.Length, append([]value(nil), m.span(s.From)...), m.heard})
+	// A send can count only on the steps that it waits for.
+	known := m.known[s.After]
+	m.sendStages = max(m.sendStages, known.stages)
+	sent := frame{m.call, s.From.Length, append([]value(nil), m.span(s.From)...), known.heard, m.sendStages}
+	if n.hosts != nil && n.hosts[rank] != n.hosts[s.Peer] {
+		sent.stages++
+	}
+	peer.inbox[rank] = append(peer.inbox[rank], sent)
 	m.sent++
 	return true
 }
@@ -106,13 +141,15 @@ func (n *network) step(rank int) bool {
 	if s.After > m.sent || s.Peer != Local && m.staged == nil {
 		return false
 	}
-	payload := m.span(s.From)
+	payload, known := m.span(s.From), m.latest()
 	if s.Peer != Local {
 		if m.staged.length != s.To.Length {
 			panic(fmt.Sprintf("rank %d expects %d bytes, and gets %d", rank, s.To.Length, m.staged.length))
 		}
-		payload, m.heard, m.staged = m.staged.values, m.heard|m.staged.heard, nil
+		known.heard.add(&m.staged.heard)
+		payload, known.stages, m.staged = m.staged.values, max(known.stages, m.staged.stages), nil
 	}
+	m.known = append(m.known, known)
 	n.apply(m, s, payload)
 	m.stepped++
 	return true
@@ -150,5 +187,7 @@ func (n *network) run(random *rand.Rand) {
 }
 
 func newMachine(rank int, call *testCall, rounds []Round) *machine {
-	return &machine{call: call, rounds: rounds, inbox: map[int][]frame{}, heard: 1 << rank}
+	m := &machine{call: call, rounds: rounds, inbox: map[int][]frame{}, known: make([]knowledge, 1)}
+	m.known[0].heard[rank/64] = 1 << (rank % 64)
+	return m
 }

@@ -2,46 +2,69 @@ package schedule
 
 // ReduceScatter leaves block r, folded from rank r+1 round to r, in rank r's Out. It never writes to In.
 func ReduceScatter(b *Builder) {
-	switch {
-	case b.World == 1:
+	if b.World == 1 {
 		b.foldAlone()
-	case b.quickest() == direct && b.whole().length <= chainAbove:
-		b.reduceScatterDirectly()
+		return
+	}
+	own := b.chunk(b.Rank)
+	switch b.planReduceScatter() {
+	case direct:
+		b.reduceDirectly(b.chunkSlices(false), ownLast, -own.offset)
+	case relayed:
+		b.reduceByRelays(ownLast, Span{Out, 0, own.length})
 	default:
-		b.reduceScatterByRing()
+		b.reduceScatterByRing(b.chunkSlices(true))
 	}
 }
 
-func (b *Builder) reduceScatterByRing() {
-	s := b.slices(b.longestChunk())
+func (b *Builder) reduceScatterByRing(s slicer) {
 	// A lane has two places for partial results: one is being sent while the other is written.
 	partial := func(hop, lane, length int) Span { return Span{Scratch, (2*lane + hop%2) * s.bytes, length} }
-	b.eachHop(ring, s.lanes, func(h hop, lane int) {
-		from := s.cut(b.chunk(b.rank(-h.first-1)), lane).in(In)
-		if h.first > 0 {
-			from = partial(h.first-1, lane, from.Length)
-		}
-		b.send(b.rank(1), from)
-		part := s.cut(b.chunk(b.rank(-h.first-2)), lane)
-		to := partial(h.first, lane, part.length)
-		if h.first == b.World-2 {
-			to = part.shift(-b.chunk(b.Rank).offset).in(Out)
-		}
-		b.receiveFold(b.rank(-1), part.in(In), to)
-	})
-}
-
-func (b *Builder) reduceScatterDirectly() {
-	b.greet()
-	own := b.chunk(b.Rank)
-	result := Span{Out, 0, own.length}
-	for distance := 1; distance < b.World; distance++ {
-		b.send(b.rank(-distance), b.chunk(b.rank(-distance)).in(In))
-		if distance == 1 {
-			b.receive(b.rank(1), result)
-		} else {
-			b.receiveFold(b.rank(distance), result, result)
+	for hop := range b.World - 1 {
+		for lane := range s.lanes {
+			b.stage(lane)
+			from := s.cut(b.chunk(b.rank(-hop-1)), lane).in(In)
+			if hop > 0 {
+				from = partial(hop-1, lane, from.Length)
+			}
+			b.send(b.rank(1), from)
+			part := s.cut(b.chunk(b.rank(-hop-2)), lane)
+			to := partial(hop, lane, part.length)
+			if hop == b.World-2 {
+				to = part.shift(-b.chunk(b.Rank).offset).in(Out)
+			}
+			b.receiveFold(b.rank(-1), part.in(In), to)
 		}
 	}
-	b.fold(result, own.in(In), result)
+}
+
+// foldStart is how far ahead of a chunk's owner its fold starts.
+type foldStart int
+
+const (
+	ownFirst foldStart = 0 // as in an allreduce
+	ownLast  foldStart = 1 // as in a reduce-scatter
+)
+
+// reduceDirectly has rank r fold chunk r by itself, from each rank's part in turn. That takes one stage, whatever the
+// number of ranks. The result lies in Out, shifted from where the chunk lies in In.
+func (b *Builder) reduceDirectly(s slicer, start foldStart, shift int) {
+	b.greet()
+	for lane := range s.lanes {
+		b.stage(lane)
+		own := s.cut(b.chunk(b.Rank), lane)
+		sum, to := own.in(In), own.shift(shift).in(Out)
+		for distance := 1; distance < b.World; distance++ {
+			b.send(b.rank(-distance), s.cut(b.chunk(b.rank(-distance)), lane).in(In))
+			if start == ownLast && distance == 1 {
+				b.receive(b.rank(1), to)
+			} else {
+				b.receiveFold(b.rank(distance), sum, to)
+			}
+			sum = to
+		}
+		if start == ownLast {
+			b.fold(to, own.in(In), to)
+		}
+	}
 }

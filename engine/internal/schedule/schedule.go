@@ -67,14 +67,6 @@ type Round struct {
 	builder Builder // kept here so that Build allocates nothing
 }
 
-// Topology is what the ranks agreed when they connected.
-type Topology struct {
-	Rank, World int
-	OneHost     bool // no link has a network's latency
-	Shared      bool // every rank shares memory with the next
-	RingOnly    bool // a rank has links to its two neighbours alone
-}
-
 // Call is what a schedule depends on.
 type Call struct {
 	Count  int // elements; for an allgather, of the result
@@ -94,16 +86,4 @@ func (r *Round) Build(algorithm Algorithm, t *Topology, c *Call, index int) (mor
 	r.builder = Builder{Round: r, Topology: t, Call: c, index: index}
 	algorithm(&r.builder)
 	return r.builder.more
-}
-
-// rank is the rank at a distance round the ring from this one, no further than a full turn either way.
-func (t *Topology) rank(distance int) int {
-	switch r := t.Rank + distance; {
-	case r < 0:
-		return r + t.World
-	case r >= t.World:
-		return r - t.World
-	default:
-		return r
-	}
 }

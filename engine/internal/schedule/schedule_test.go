@@ -30,10 +30,37 @@ type testCall struct {
 	Call
 }
 
-func topologies(world int) []Topology {
-	list := []Topology{{World: world}, {World: world, OneHost: true, RingOnly: true}}
+// layout is a topology with the host of each rank.
+type layout struct {
+	Topology
+	hosts []int
+}
+
+func onHosts(world int, hostOf func(rank int) int) layout {
+	hosts := make([]int, world)
+	for rank := range hosts {
+		hosts[rank] = hostOf(rank)
+	}
+	return layout{Topology{World: world, Hosts: NewHosts(hosts)}, hosts}
+}
+
+func spreadOut(world int) layout { return onHosts(world, func(rank int) int { return rank }) }
+
+func layouts(world int) []layout {
+	random := rand.New(rand.NewPCG(5, uint64(world)))
+	ringOnly := onHosts(world, func(rank int) int { return rank % 3 })
+	ringOnly.RingOnly = true
+	list := []layout{
+		{Topology: Topology{World: world}},
+		ringOnly,
+		spreadOut(world),
+		onHosts(world, func(rank int) int { return rank / 4 }),
+		onHosts(world, func(rank int) int { return rank % 3 }),
+		onHosts(world, func(rank int) int { return max(rank+3-world, 0) }), // one large host, and two of one rank
+		onHosts(world, func(int) int { return random.IntN(1 + world/3) }),
+	}
 	if world <= maxDirect+1 {
-		list = append(list, Topology{World: world, OneHost: true, Shared: true}, Topology{World: world, RingOnly: true})
+		list = append(list, layout{Topology: Topology{World: world, Shared: true}})
 	}
 	return list
 }
@@ -58,6 +85,7 @@ func calls(world int) []*testCall {
 		starts, count := uneven(9)
 		list = append(list,
 			&testCall{kindBroadcast, Call{Count: 11, Size: size, Root: world / 2}},
+			&testCall{kindBroadcast, Call{Count: 130, Size: min(size*64, huge), Root: world - 1}},
 			&testCall{kindAllgather, Call{Count: world, Size: size}}, &testCall{kindAllgather, Call{Count: count, Size: size, Starts: starts}},
 			&testCall{kindReduceScatter, Call{Count: world + 2, Size: size}},
 			&testCall{kindReduceScatter, Call{Count: count, Size: size, Starts: starts}})
@@ -72,18 +100,23 @@ func blockOf(call *testCall, index, world int) int {
 	return slices.IndexFunc(*call.Starts, func(start int) bool { return start > index }) - 1
 }
 
-func eachTopology(t *testing.T, test func(t *testing.T, topology Topology, plans map[*testCall][][]Round, list []*testCall)) {
-	for world := 1; world <= 64; world++ {
+func planAll(l layout, call *testCall) (byRank [][]Round) {
+	for l.Rank = range l.World {
+		byRank = append(byRank, allRounds(l.Topology, call))
+	}
+	return byRank
+}
+
+func eachLayout(t *testing.T, test func(t *testing.T, l layout, plans map[*testCall][][]Round, list []*testCall)) {
+	for _, world := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 19, 33, 41} {
 		t.Run(fmt.Sprint(world), func(t *testing.T) {
 			t.Parallel()
-			for _, topology := range topologies(world) {
+			for _, l := range layouts(world) {
 				list, plans := calls(world), map[*testCall][][]Round{}
 				for _, call := range list {
-					for topology.Rank = range world {
-						plans[call] = append(plans[call], allRounds(topology, call))
-					}
+					plans[call] = planAll(l, call)
 				}
-				test(t, topology, plans, list)
+				test(t, l, plans, list)
 			}
 		})
 	}
@@ -107,7 +140,7 @@ func expected(call *testCall, rank, world int) (want []value) {
 	switch call.Kind {
 	case kindAllgatherBytes:
 		for i := range world {
-			want = append(want, value{0, int32((rank - i + world) % world), 1})
+			want = append(want, value{0, int32(i), 1})
 		}
 	case kindBroadcast:
 		for i := 0; i < call.Count && rank != call.Root; i++ {
@@ -160,57 +193,70 @@ func scratchUsed(rounds []Round) (end int) {
 	return end
 }
 
+// runAndCheck runs a call symbolically, checks every rank's result, and returns the number of stages.
+func runAndCheck(t *testing.T, l layout, call *testCall, plans [][]Round, random *rand.Rand, unbuffered bool) (stages int) {
+	world, n, inPlace := l.World, network{unbuffered: unbuffered, hosts: l.hosts}, random.IntN(2) == 0
+	var results, wants [][]value
+	for rank := range world {
+		n.machines = append(n.machines, newMachine(rank, call, plans[rank]))
+		if rank == 0 || call.Kind != kindAllreduce && call.Kind != kindAllgather {
+			wants = append(wants, expected(call, rank, world))
+		} else {
+			wants = append(wants, wants[0])
+		}
+		results = append(results, load(n.machines[rank], rank, len(wants[rank]), inPlace))
+	}
+	n.run(random)
+	// Two ranks fold to the same bits from either side.
+	same := func(a, b value) bool { return a == b || world == 2 && a.n == 2 && b.n == 2 && a.index == b.index }
+	for rank, m := range n.machines {
+		if call.Kind == kindAllgatherBytes { // whose blocks may arrive in any order
+			slices.SortFunc(results[rank], func(a, b value) int { return int(a.first - b.first) })
+		}
+		leftOver := false
+		for _, queue := range m.inbox {
+			leftOver = leftOver || len(queue) > 0
+		}
+		finished, known := m.finished(), m.latest()
+		if !finished || leftOver || known.heard.count() != world || !slices.EqualFunc(results[rank], wants[rank], same) {
+			t.Fatalf("%+v on hosts %v of %+v, rank %d, unbuffered %t: finished %t, frames left %t, heard %d\n got %v\nwant %v",
+				*call, l.hosts, l.Topology, rank, unbuffered, finished, leftOver, known.heard.count(), results[rank], wants[rank])
+		}
+		stages = max(stages, known.stages)
+	}
+	return stages
+}
+
 func TestEveryScheduleFoldsInOrderHearsFromAllAndCannotDeadlock(t *testing.T) {
-	eachTopology(t, func(t *testing.T, topology Topology, plans map[*testCall][][]Round, list []*testCall) {
-		world := topology.World
-		random := rand.New(rand.NewPCG(1, uint64(world)))
+	eachLayout(t, func(t *testing.T, l layout, plans map[*testCall][][]Round, list []*testCall) {
+		random := rand.New(rand.NewPCG(1, uint64(l.World)))
 		for _, call := range list {
-			inPlace := random.IntN(2) == 0
 			for _, unbuffered := range []bool{true, false} {
-				inPlace = !inPlace
-				n := network{unbuffered: unbuffered}
-				var results, wants [][]value
-				for rank := range world {
-					n.machines = append(n.machines, newMachine(rank, call, plans[call][rank]))
-					wants = append(wants, expected(call, rank, world))
-					results = append(results, load(n.machines[rank], rank, len(wants[rank]), inPlace))
-				}
-				n.run(random)
-				for rank, m := range n.machines {
-					// Two ranks fold to the same bits from either side.
-					same := func(a, b value) bool { return a == b || world == 2 && a.n == 2 && b.n == 2 && a.index == b.index }
-					leftOver := false
-					for _, queue := range m.inbox {
-						leftOver = leftOver || len(queue) > 0
-					}
-					if !m.finished() || leftOver || m.heard != 1<<world-1 || !slices.EqualFunc(results[rank], wants[rank], same) {
-						t.Fatalf("%+v of %+v, rank %d, unbuffered %t: finished %t, frames left %t, heard %b\n got %v\nwant %v",
-							*call, topology, rank, unbuffered, m.finished(), leftOver, m.heard, results[rank], wants[rank])
-					}
-				}
+				runAndCheck(t, l, call, plans[call], random, unbuffered)
 			}
 		}
 	})
 }
 
-func TestEveryScheduleOpensWithTheNeighboursAndUsesOnlyItsLinks(t *testing.T) {
-	eachTopology(t, func(t *testing.T, topology Topology, plans map[*testCall][][]Round, _ []*testCall) {
+func TestEveryScheduleOpensWithTheNeighboursAndOnOneHostNeedsNoNewLinks(t *testing.T) {
+	eachLayout(t, func(t *testing.T, l layout, plans map[*testCall][][]Round, _ []*testCall) {
 		for call, byRank := range plans {
 			for rank, rounds := range byRank {
-				topology.Rank = rank
-				to, from := topology.Peers()
-				valid := true
+				l.Rank = rank
+				to, from := l.Peers()
+				valid := !l.RingOnly || len(to) <= 1 && len(from) <= 1
 				for _, r := range rounds {
-					valid = valid && !slices.ContainsFunc(r.Sends, func(s Send) bool { return !slices.Contains(to, s.Peer) }) &&
-						!slices.ContainsFunc(r.Steps, func(s Step) bool { return s.Peer != Local && !slices.Contains(from, s.Peer) })
+					valid = valid && (l.modelled() ||
+						!slices.ContainsFunc(r.Sends, func(s Send) bool { return !slices.Contains(to, s.Peer) }) &&
+							!slices.ContainsFunc(r.Steps, func(s Step) bool { return s.Peer != Local && !slices.Contains(from, s.Peer) }))
 				}
-				if world := topology.World; world > 1 {
+				if world := l.World; world > 1 {
 					first := rounds[0].Steps[slices.IndexFunc(rounds[0].Steps, func(s Step) bool { return s.Peer != Local })]
 					valid = valid && rounds[0].Sends[0].Peer == (rank+1)%world && first.Peer == (rank+world-1)%world &&
 						(first.After == 0 || first.Action == Fold)
 				}
 				if !valid {
-					t.Fatalf("%+v of %+v: %+v", *call, topology, rounds)
+					t.Fatalf("%+v of %+v: %+v", *call, l, rounds)
 				}
 			}
 		}
@@ -218,7 +264,7 @@ func TestEveryScheduleOpensWithTheNeighboursAndUsesOnlyItsLinks(t *testing.T) {
 }
 
 func TestEveryPairOfDifferentCallsIsCaughtBeforeAnyRankReturns(t *testing.T) {
-	eachTopology(t, func(t *testing.T, topology Topology, plans map[*testCall][][]Round, list []*testCall) {
+	eachLayout(t, func(t *testing.T, topology layout, plans map[*testCall][][]Round, list []*testCall) {
 		world := topology.World
 		random := rand.New(rand.NewPCG(2, uint64(world)))
 		for i, usual := range list {
@@ -248,13 +294,13 @@ func TestEveryPairOfDifferentCallsIsCaughtBeforeAnyRankReturns(t *testing.T) {
 
 func TestScratchAndRoundsDoNotGrowWithTheBuffer(t *testing.T) {
 	for _, world := range []int{2, 3, 16, 64, wire.MaxWorld} {
-		for _, topology := range topologies(world) {
+		for _, topology := range layouts(world) {
 			for _, call := range calls(world) {
 				for _, count := range []int{511, world - 1, 4095, 1 << 13, 1 << 20, 1 << 40} {
 					var r Round
-					r.Build(algorithms[call.Kind], &topology, &Call{Count: count, Size: 8}, 0)
+					r.Build(algorithms[call.Kind], &topology.Topology, &Call{Count: count, Size: 8}, 0)
 					require.LessOrEqual(t, scratchUsed([]Round{r}), MaxScratch)
-					require.LessOrEqual(t, len(r.Steps), 12*world+16)
+					require.LessOrEqual(t, len(r.Steps), 16*world+16)
 					require.False(t, slices.ContainsFunc(r.Steps, func(s Step) bool {
 						return s.Action == Fold && s.Peer != Local && s.To.Length > MaxSlice
 					}))

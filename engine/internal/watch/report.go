@@ -27,6 +27,11 @@ func (w *Watch) Stalled(timeout time.Duration) {
 	w.feed(func(at judge.Moment) { w.machine.Stalled(at, timeout) })
 }
 
+// Unreachable reports that a link could not be made in some time. A verdict follows.
+func (w *Watch) Unreachable(waited time.Duration, text string) {
+	w.feed(func(at judge.Moment) { w.machine.Unreachable(at, waited, text) })
+}
+
 // Slow reports a long wait, whose reason is then logged.
 func (w *Watch) Slow(waited time.Duration) {
 	w.feed(func(at judge.Moment) { w.machine.Slow(at, waited) })
@@ -45,4 +50,27 @@ func (w *Watch) Verdict(turn uint64) (wire.Notice, bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.machine.Verdict(turn)
+}
+
+// Names reports whether any notice, for whatever turn, names a rank.
+func (w *Watch) Names(rank int) bool {
+	if !w.hasNotice.Load() {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.machine.Names(rank)
+}
+
+// Pending returns the notice that fails the call in progress, or else the next one.
+func (w *Watch) Pending() (wire.Notice, bool) {
+	turn, _ := w.Unfinished()
+	return w.Verdict(turn)
+}
+
+// RecoverPanic is deferred, and turns a panic into a notice.
+func (w *Watch) RecoverPanic() {
+	if p := recover(); p != nil {
+		w.Post(w.Bug(p))
+	}
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"strings"
 	"time"
@@ -36,7 +37,7 @@ var CauseNames = [causeEnd]string{
 
 // Message is a Heartbeat, a Notice or a Status.
 type Message interface {
-	// Encode lays the message out: its type, the length of its body, and the body.
+	// Encode lays the message out: its type, the length of its body, the body, and a checksum.
 	Encode() []byte
 }
 
@@ -70,21 +71,24 @@ const (
 	statusType
 
 	envelopeSize = 3
+	checksumSize = 4
 	noticeSize   = 13
 	statusSize   = 41 + CallSize
 )
 
 func envelope(messageType byte, size int) (whole, body []byte) {
-	whole = make([]byte, envelopeSize+size)
+	whole = make([]byte, envelopeSize+size, envelopeSize+size+checksumSize)
 	whole[0] = messageType
 	le.PutUint16(whole[1:], uint16(size))
 	return whole, whole[envelopeSize:]
 }
 
+func seal(message []byte) []byte { return le.AppendUint32(message, crc32.ChecksumIEEE(message)) }
+
 // Encode implements Message.
 func (Heartbeat) Encode() []byte {
 	whole, _ := envelope(heartbeatType, 0)
-	return whole
+	return seal(whole)
 }
 
 // Encode implements Message.
@@ -95,7 +99,7 @@ func (n Notice) Encode() []byte {
 	le.PutUint32(b[1:], uint32(n.Culprit))
 	le.PutUint64(b[5:], n.Turn)
 	copy(b[noticeSize:], text)
-	return whole
+	return seal(whole)
 }
 
 // Encode implements Message.
@@ -109,7 +113,7 @@ func (s Status) Encode() []byte {
 	le.PutUint64(b[32:], uint64(s.Idle))
 	b[40] = flag(s.Inside)
 	s.Call.put(b[41:])
-	return whole
+	return seal(whole)
 }
 
 // Clip makes a text fit a notice: valid UTF-8, and at most MaxText bytes.
@@ -124,6 +128,9 @@ func Clip(text string) string {
 // ErrMalformed is wrapped by the errors for bytes that are no control message.
 var ErrMalformed = errors.New("malformed control message")
 
+// ErrDamaged is the error for a control message that changed on its way.
+var ErrDamaged = errors.New("a control message does not match its checksum")
+
 // ReadMessage reads one control message.
 func ReadMessage(r io.Reader) (Message, error) {
 	var head [envelopeSize]byte
@@ -132,13 +139,16 @@ func ReadMessage(r io.Reader) (Message, error) {
 	}
 	size := int(le.Uint16(head[1:]))
 	if size > noticeSize+MaxText {
-		return nil, fmt.Errorf("%w of %d bytes", ErrMalformed, size)
+		return nil, ErrDamaged
 	}
-	b := make([]byte, size)
+	b := make([]byte, size+checksumSize)
 	if _, err := io.ReadFull(r, b); err != nil {
 		return nil, err
 	}
+	b, checksum := b[:size], le.Uint32(b[size:])
 	switch {
+	case checksum != crc32.Update(crc32.ChecksumIEEE(head[:]), crc32.IEEETable, b):
+		return nil, ErrDamaged
 	case head[0] == heartbeatType && size == 0:
 		return Heartbeat{}, nil
 	case head[0] == noticeType && size >= noticeSize:

@@ -21,7 +21,7 @@ const (
 
 // Sizes on the wire.
 const (
-	HelloSize = 88
+	HelloSize = 96
 	ProofSize = sha256.Size
 )
 
@@ -32,7 +32,6 @@ type Purpose uint8
 const (
 	Data Purpose = iota + 1
 	Control
-	Shared // data, through shared memory
 	purposeEnd
 )
 
@@ -41,6 +40,7 @@ type Settings struct {
 	World             int
 	MaxGatherBytes    int64
 	TCPOnly, RingOnly bool
+	Unpacked          bool
 }
 
 // Difference names a setting on which two ranks differ, with both values. The name is empty if they agree.
@@ -54,6 +54,8 @@ func (s Settings) Difference(other Settings) (name string, ours, theirs any) {
 		return "transport", choice(s.TCPOnly, "tcp"), choice(other.TCPOnly, "tcp")
 	case s.RingOnly != other.RingOnly:
 		return "algorithm", choice(s.RingOnly, "ring"), choice(other.RingOnly, "ring")
+	case s.Unpacked != other.Unpacked:
+		return "compress", !s.Unpacked, !other.Unpacked
 	}
 	return "", nil, nil
 }
@@ -72,6 +74,9 @@ func flag(set bool) byte {
 	return 0
 }
 
+// GroupID tells apart the groups that listen on one port. Zero stands for the one that is forming.
+type GroupID [8]byte
+
 // Hello is what each end of a connection says of itself.
 type Hello struct {
 	Settings
@@ -80,6 +85,8 @@ type Hello struct {
 	Heartbeat time.Duration // the sender's heartbeat timeout
 	Nonce     [16]byte
 	Local     [16]byte // names the sender's local socket, unless it is zero
+	Group     GroupID  // of the rank that it means to reach
+	Path      [8]byte  // a hash of the connection's two addresses, and the host's name, as the sender sees them
 }
 
 // Encode lays the hello out.
@@ -91,9 +98,11 @@ func (h *Hello) Encode() []byte {
 	le.PutUint32(b[16:], uint32(h.World))
 	le.PutUint32(b[20:], uint32(h.From))
 	le.PutUint32(b[24:], uint32(h.To))
-	b[28], b[29], b[30] = byte(h.Purpose), flag(h.TCPOnly), flag(h.RingOnly)
+	b[28], b[29], b[30], b[31] = byte(h.Purpose), flag(h.TCPOnly), flag(h.RingOnly), flag(h.Unpacked)
 	le.PutUint64(b[32:], uint64(h.MaxGatherBytes))
 	le.PutUint64(b[40:], uint64(h.Heartbeat))
+	copy(b[48:], h.Group[:])
+	copy(b[88:], h.Path[:])
 	copy(b[56:], h.Nonce[:])
 	copy(b[72:], h.Local[:])
 	return b
@@ -122,13 +131,15 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 		return Hello{}, nil, err
 	}
 	h := Hello{
-		Settings:  Settings{int(le.Uint32(b[16:])), int64(le.Uint64(b[32:])), b[29] != 0, b[30] != 0},
+		Settings:  Settings{int(le.Uint32(b[16:])), int64(le.Uint64(b[32:])), b[29] != 0, b[30] != 0, b[31] != 0},
 		From:      int(le.Uint32(b[20:])),
 		To:        int(le.Uint32(b[24:])),
 		Purpose:   Purpose(b[28]),
 		Heartbeat: time.Duration(le.Uint64(b[40:])),
 		Nonce:     [16]byte(b[56:]),
 		Local:     [16]byte(b[72:]),
+		Group:     GroupID(b[48:]),
+		Path:      [8]byte(b[88:]),
 	}
 	var fault string
 	switch {

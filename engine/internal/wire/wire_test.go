@@ -78,6 +78,9 @@ func FuzzControl(f *testing.F) {
 	f.Add(Status{Epoch: 1, Rank: 3, Turn: 9, Call: sampleCall, Inside: true, Awaits: Nobody, Steps: 4, Idle: 5}.Encode())
 	f.Add([]byte{noticeType, 0xFF, 0xFF})
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if len(data) > checksumSize { // or hardly any input would get past the checksum
+			data = seal(bytes.Clone(data[:len(data)-checksumSize]))
+		}
 		message, err := ReadMessage(bytes.NewReader(data))
 		if err != nil {
 			return

@@ -1,0 +1,134 @@
+package frame
+
+import (
+	"fmt"
+	"hash/crc32"
+
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/pack"
+	"silvic-net/engine/internal/wire"
+)
+
+// OtherCallError is the error for a frame of another call.
+type OtherCallError struct{ Call wire.Call }
+
+func (e *OtherCallError) Error() string { return fmt.Sprintf("a frame of call %d", e.Call.Number) }
+
+// MalformedError describes a frame that no rank in the same call would send.
+type MalformedError string
+
+func (e MalformedError) Error() string { return string(e) }
+
+// DamagedError describes a frame that changed on its way.
+type DamagedError string
+
+func (e DamagedError) Error() string { return string(e) }
+
+// AnyLength stands for the length of a payload that only its header tells.
+const AnyLength = -1
+
+// Reader receives frames. It checks each header as soon as it is whole, and a frame is done only once its payload
+// has been checked too.
+type Reader struct {
+	Buffer []byte // of MaxPacked bytes, for a packed payload
+
+	expected, header wire.Header
+	at               int // bytes of the current frame that have come, header included
+	seal             wire.Seal
+	checksum         uint32 // of the payload so far
+	done             bool
+}
+
+// Begin sets the call that the next frames must belong to.
+func (r *Reader) Begin(call *wire.Call) { r.expected.SetCall(call) }
+
+// Started reports whether any of a frame has come.
+func (r *Reader) Started() bool { return r.at > 0 }
+
+// HasHeader reports whether the header has come.
+func (r *Reader) HasHeader() bool { return r.at >= wire.HeaderSize }
+
+// Length is the length of the payload, as the header gives it.
+func (r *Reader) Length() uint64 { return r.header.Length() }
+
+// Offset is how much of the payload has come, as it travels.
+func (r *Reader) Offset() int { return max(r.at-wire.HeaderSize, 0) }
+
+// Done reports whether the whole frame has come, and passed its checks.
+func (r *Reader) Done() bool { return r.done }
+
+// Next moves on from a frame that is done.
+func (r *Reader) Next() { r.at, r.seal, r.checksum, r.done = 0, wire.Seal{}, 0, false }
+
+// ReadHeader receives the header alone, of a frame whose payload has a known length or AnyLength.
+func (r *Reader) ReadHeader(l link.Link, length int) (int, error) { return r.read(l, nil, length) }
+
+// Read receives more of a frame that fills the payload.
+func (r *Reader) Read(l link.Link, payload []byte) (int, error) {
+	switch {
+	case r.seal.Packed > 0:
+		n, err := r.read(l, r.Buffer[:r.seal.Packed], len(payload))
+		if r.done && pack.Unpack(payload, r.Buffer[:r.seal.Packed]) != nil {
+			r.done, err = false, MalformedError("a payload that does not unpack")
+		}
+		return n, err
+	case !r.HasHeader() && mayBePacked(l.Remote(), len(payload)):
+		return r.ReadHeader(l, len(payload)) // to ask for more could take in part of the next frame
+	default:
+		return r.read(l, payload, len(payload))
+	}
+}
+
+func (r *Reader) read(l link.Link, body []byte, length int) (int, error) {
+	hadHeader, from, remote := r.HasHeader(), r.Offset(), l.Remote()
+	n, err := l.Move(remainder(&r.header, body, r.at))
+	if r.at += n; n == 0 || !r.HasHeader() {
+		return n, err
+	}
+	if !hadHeader {
+		if err := r.checkHeader(remote, length); err != nil {
+			return n, err
+		}
+	}
+	whole := uint64(r.Offset()) == r.Length() || r.seal.Packed > 0 && r.Offset() == int(r.seal.Packed)
+	if remote != nil {
+		if r.checksum = crc32.Update(r.checksum, crc32.IEEETable, body[from:r.Offset()]); whole && r.checksum != r.seal.Checksum {
+			return n, DamagedError("a payload does not match its checksum")
+		}
+	}
+	r.done = whole
+	return n, err
+}
+
+func (r *Reader) checkHeader(remote *link.Remote, length int) error {
+	if remote != nil {
+		var intact bool
+		if r.seal, intact = r.header.Seal(); !intact {
+			return DamagedError("a header does not match its checksum")
+		}
+		if remote.Frames++; r.seal.Sequence != remote.Frames {
+			return DamagedError(fmt.Sprintf("frame %d came where frame %d was due", r.seal.Sequence, remote.Frames))
+		}
+	}
+	switch {
+	case !r.header.SameCall(&r.expected):
+		return &OtherCallError{r.header.Call()}
+	case length != AnyLength && r.Length() != uint64(length):
+		return MalformedError(fmt.Sprintf("a frame of %d bytes where %d were due", r.Length(), length))
+	case r.seal.Packed > 0 && (uint64(r.seal.Packed) >= r.Length() || !mayBePacked(remote, int(r.Length()))):
+		return MalformedError(fmt.Sprintf("a frame of %d bytes that is packed into %d", r.Length(), r.seal.Packed))
+	}
+	return nil
+}
+
+// Peek returns more of the payload where it lies in shared memory, cut between units. The header must have come.
+func (r *Reader) Peek(l link.Lender, unit int) ([]byte, error) {
+	return l.Peek(int(r.Length())-r.Offset(), unit)
+}
+
+// Discard gives back bytes that Peek returned.
+func (r *Reader) Discard(l link.Lender, n int) {
+	l.Discard(n)
+	r.at += n
+	r.done = uint64(r.Offset()) == r.Length()
+}

@@ -1,0 +1,118 @@
+#include "textflag.h"
+
+// Each kernel takes a positive multiple of 4 words. Y0 holds 4 words, X1 their values, and Y2 the words widened again.
+
+#define LOW_HALVES VEXTRACTI128 $1, Y0, X1; VSHUFPS $0x88, X1, X0, X1
+#define PACK_PAIRS(y, x) VEXTRACTI128 $1, y, X2; VPACKSSDW X2, x, X1
+
+#define FLOAT64_TO_INT16 VCVTTPD2DQY Y0, X1; VPACKSSDW X1, X1, X1
+#define INT64_TO_INT16 LOW_HALVES; VPACKSSDW X1, X1, X1
+#define FLOAT64_TO_FLOAT32 VCVTPD2PSY Y0, X1
+#define INT64_TO_INT32 LOW_HALVES
+#define FLOAT32S_TO_INT16S VCVTTPS2DQ Y0, Y1; PACK_PAIRS(Y1, X1)
+#define INT32S_TO_INT16S PACK_PAIRS(Y0, X0)
+
+// Widening sets bits of Y3 for a value that the layout forbids.
+#define INT16_TO_FLOAT64 VPMOVSXWD X1, X2; VCVTDQ2PD X2, Y2
+#define INT16_TO_INT64 VPMOVSXWQ X1, Y2
+#define FLOAT32_TO_FLOAT64 VCVTPS2PD X1, Y2; VCMPPD $3, Y2, Y2, Y4; VPOR Y4, Y3, Y3
+#define INT32_TO_INT64 VPMOVSXDQ X1, Y2
+#define INT16S_TO_FLOAT32S VPMOVSXWD X1, Y2; VCVTDQ2PS Y2, Y2
+#define INT16S_TO_INT32S VPMOVSXWD X1, Y2
+
+#define ENTER \
+	MOVQ  dst+0(FP), DI; \
+	MOVQ  src+8(FP), SI; \
+	MOVQ  words+16(FP), CX; \
+	XORQ  AX, AX; \
+	VPXOR Y3, Y3, Y3
+
+// NARROW stops at the first word that does not come back, so a wrong guess at the encoding costs little.
+#define NARROW(SHRINK, GROW, STORE, width) \
+	ENTER; \
+loop: \
+	VMOVDQU (SI)(AX*8), Y0; \
+	SHRINK; \
+	GROW; \
+	STORE   X1, (DI)(AX*width); \
+	VPXOR   Y0, Y2, Y2; \
+	VPOR    Y3, Y2, Y2; \
+	VPTEST  Y2, Y2; \
+	JNE     done; \
+	ADDQ    $4, AX; \
+	CMPQ    AX, CX; \
+	JNE     loop; \
+done: \
+	VZEROUPPER
+
+#define WIDEN(GROW, LOAD, width) \
+	ENTER; \
+loop: \
+	LOAD    (SI)(AX*width), X1; \
+	GROW; \
+	VMOVDQU Y2, (DI)(AX*8); \
+	ADDQ    $4, AX; \
+	CMPQ    AX, CX; \
+	JNE     loop; \
+	VPTEST  Y3, Y3; \
+	VZEROUPPER
+
+TEXT ·narrowFloat64AsInt16(SB), NOSPLIT, $0-25
+	NARROW(FLOAT64_TO_INT16, INT16_TO_FLOAT64, VMOVQ, 2)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·narrowInt64AsInt16(SB), NOSPLIT, $0-25
+	NARROW(INT64_TO_INT16, INT16_TO_INT64, VMOVQ, 2)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·narrowFloat64AsFloat32(SB), NOSPLIT, $0-25
+	NARROW(FLOAT64_TO_FLOAT32, FLOAT32_TO_FLOAT64, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·narrowInt64AsInt32(SB), NOSPLIT, $0-25
+	NARROW(INT64_TO_INT32, INT32_TO_INT64, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·narrowFloat32sAsInt16s(SB), NOSPLIT, $0-25
+	NARROW(FLOAT32S_TO_INT16S, INT16S_TO_FLOAT32S, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·narrowInt32sAsInt16s(SB), NOSPLIT, $0-25
+	NARROW(INT32S_TO_INT16S, INT16S_TO_INT32S, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·widenFloat64AsInt16(SB), NOSPLIT, $0-25
+	WIDEN(INT16_TO_FLOAT64, VMOVQ, 2)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·widenInt64AsInt16(SB), NOSPLIT, $0-25
+	WIDEN(INT16_TO_INT64, VMOVQ, 2)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·widenFloat64AsFloat32(SB), NOSPLIT, $0-25
+	WIDEN(FLOAT32_TO_FLOAT64, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·widenInt64AsInt32(SB), NOSPLIT, $0-25
+	WIDEN(INT32_TO_INT64, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·widenFloat32sAsInt16s(SB), NOSPLIT, $0-25
+	WIDEN(INT16S_TO_FLOAT32S, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET
+
+TEXT ·widenInt32sAsInt16s(SB), NOSPLIT, $0-25
+	WIDEN(INT16S_TO_INT32S, VMOVDQU, 4)
+	SETEQ ret+24(FP)
+	RET

@@ -1,0 +1,37 @@
+package rendezvous
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/wire"
+)
+
+var hostname = sync.OnceValue(func() string {
+	name, _ := os.Hostname()
+	return name
+})
+
+// pathOf sums up a connection as one end sees it. The two ends see the same only if they are on hosts of one name, and
+// nothing forwards between them.
+func pathOf(conn net.Conn, direction link.Direction) [8]byte {
+	dialer, acceptor := conn.LocalAddr(), conn.RemoteAddr()
+	if direction == link.Incoming {
+		dialer, acceptor = acceptor, dialer
+	}
+	sum := sha256.Sum256(fmt.Append(nil, hostname(), dialer, acceptor))
+	return [8]byte(sum[:])
+}
+
+// remote returns nil if a connection stays within this host. Both ends come to the same answer.
+func (m *Meeting) remote(conn *net.TCPConn, theirs wire.Hello, direction link.Direction) *link.Remote {
+	ours, other := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
+	if theirs.Path == pathOf(conn, direction) && (ours.IsLoopback() || other.IsLoopback() || other.Equal(ours)) {
+		return nil
+	}
+	return &link.Remote{Packs: !m.Settings.Unpacked}
+}

@@ -1,0 +1,164 @@
+package schedule
+
+import "math"
+
+// This file chooses among schedules. No choice changes a result. Between hosts it asks the cost model. On one host it
+// uses thresholds, and docs/performance.md says how they were measured.
+
+const (
+	// maxLanes is how many slices are in flight at once between hosts, to cover the latency.
+	maxLanes = 4
+	// maxDirect is the largest world in which ranks that share memory all link to each other.
+	maxDirect = 16
+	// bruckUpTo is the largest buffer whose chunks are shared out in log2(World) stages on one host.
+	bruckUpTo = 512 << 10
+	// chainAbove is the size past which a broadcast or a reduce-scatter passes slices from neighbour to neighbour.
+	chainAbove = 256 << 10
+	// chainSliceBetweenHosts is small, since each host has all of a slice before it passes any on.
+	chainSliceBetweenHosts = 128 << 10
+)
+
+// reduction is a way to fold all ranks' data.
+type reduction uint8
+
+const (
+	gathered reduction = iota // whole buffers travel, and no chunks
+	direct
+	relayed
+	roundTheRing
+)
+
+type allreducePlan struct {
+	reduction reduction
+	route     route // of the whole buffers, or of the reduced chunks
+}
+
+// spread is a way to broadcast.
+type spread uint8
+
+const (
+	inBarrier spread = iota // a barrier in which the frames that tell of the root carry the data
+	scattered
+	chained
+)
+
+// modelled reports whether the cost model chooses.
+func (t *Topology) modelled() bool { return t.Hosts != nil && !t.RingOnly }
+
+// allLinked reports whether the ranks, more than two on one host, have links to all others.
+func (t *Topology) allLinked() bool {
+	return !t.RingOnly && t.Shared && 2 < t.World && t.World <= maxDirect
+}
+
+// quickestRoute is the route for the smallest cargo.
+func (t *Topology) quickestRoute() route {
+	switch {
+	case t.RingOnly || t.World <= 2:
+		return ring
+	case t.modelled():
+		r, _ := t.Hosts.bestRoute(0, 0)
+		return r
+	case t.allLinked():
+		return route(t.World)
+	default:
+		return 2
+	}
+}
+
+// chunkRoute is the route that shares chunks out. A radix of 2 loads links unevenly, so on one host it is for calls
+// in which stages matter more than bytes.
+func (b *Builder) chunkRoute() route {
+	longest := b.longestChunk()
+	switch {
+	case b.modelled():
+		r, _ := b.Hosts.bestRoute(b.whole().length, longest)
+		return r
+	case b.allLinked() || longest*b.World <= bruckUpTo:
+		return b.quickestRoute()
+	default:
+		return ring
+	}
+}
+
+func (b *Builder) planAllreduce() allreducePlan {
+	switch {
+	case b.modelled():
+		plan, _ := b.Hosts.bestAllreduce(b.whole().length, b.longestChunk())
+		return plan
+	case b.whole().length < b.gatherBelow() || b.Count < b.World:
+		return allreducePlan{gathered, b.quickestRoute()}
+	case b.allLinked():
+		return allreducePlan{direct, b.quickestRoute()}
+	default:
+		return allreducePlan{roundTheRing, b.chunkRoute()}
+	}
+}
+
+func (b *Builder) planReduceScatter() reduction {
+	switch {
+	case b.modelled():
+		reduction, _ := b.Hosts.bestReduction(b.whole().length, b.longestChunk())
+		return reduction
+	case b.allLinked() && b.whole().length <= chainAbove:
+		return direct
+	default:
+		return roundTheRing
+	}
+}
+
+func (b *Builder) planBroadcast() (spread, route) {
+	switch length := b.whole().length; {
+	case b.modelled():
+		return b.Hosts.bestBroadcast(length)
+	case length <= chainAbove || b.World <= 2 && length <= MaxSlice:
+		return inBarrier, b.quickestRoute()
+	default:
+		return chained, ring
+	}
+}
+
+// gatherBelow is the size under which an allreduce gathers whole buffers. That takes fewer stages than to reduce
+// chunks and share them out, but with more than two ranks it moves more bytes.
+func (t *Topology) gatherBelow() int {
+	const always = 4096
+	switch {
+	case t.RingOnly:
+		return always
+	case t.World == 2 && t.Shared:
+		return math.MaxInt
+	case t.World == 2:
+		return 256<<10 + 1
+	case t.Shared:
+		return always
+	default:
+		return max(min(32<<10, 512<<10/t.World), always)
+	}
+}
+
+// ringSlice is how much of each chunk a lane moves: little enough to be folded and forwarded while in cache, and
+// over TCP, enough to pay for its system calls.
+func (t *Topology) ringSlice() int {
+	if t.Shared {
+		return 256 << 10
+	}
+	return 512 << 10
+}
+
+// chunkSlices plans this round of a call on chunks. Where a host hears from many at once, smaller slices bound the
+// bytes in flight toward it, and fit the sockets' buffers while it reads them in turn.
+func (b *Builder) chunkSlices(ringAlone bool) slicer {
+	if ringAlone || !b.modelled() {
+		return b.slices(b.longestChunk(), b.ringSlice())
+	}
+	return b.slices(b.longestChunk(), min(max(MaxSlice/b.World, 16<<10), b.ringSlice()))
+}
+
+func (t *Topology) chainSlice() int {
+	if t.Hosts != nil {
+		return chainSliceBetweenHosts
+	}
+	return t.ringSlice()
+}
+
+// scatterSlice gives a broadcast several lanes, so that its two stages overlap.
+func scatterSlice(total int) int { return min(max(total/maxLanes+64, 16<<10), MaxSlice) }

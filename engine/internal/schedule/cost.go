@@ -1,0 +1,174 @@
+package schedule
+
+// The cost model picks the schedule between hosts. Its figures are fixed, so all ranks pick the same. They are those
+// of a cloud's network, and only their ratios matter.
+const (
+	stageNs   = 50_000 // one way across the network
+	byteNs    = 0.8    // through a host's interface, at 10 Gbit/s
+	messageNs = 2_000  // of a rank's CPU, to send or receive a frame
+	copyNs    = 0.1    // to copy or fold a byte within a host
+	// incast is the loss when many hosts send to one at once. It hands the largest calls to the ring.
+	incast = 1.05
+)
+
+const (
+	// maxPeers is the most ranks that one schedule sends to. It bounds the descriptors that a rank needs.
+	maxPeers = 128
+	// maxGathered is the most that an allreduce gathers, and maxRelayed the most that it sends through relays. Both are
+	// bounded by the scratch memory.
+	maxGathered, maxRelayed = 8 << 20, 2 << 20
+)
+
+// Cost is the model's estimate for a schedule.
+type Cost struct {
+	Stages   int     // network latencies, one after another
+	Bytes    float64 // through the busiest interface, one way
+	Messages int     // that the busiest rank sends, or waits for within its host
+	Copied   float64 // bytes that the busiest rank copies or folds
+}
+
+// Nanoseconds is the time that a schedule takes, on a network that is so many times slower than the model's.
+func (c Cost) Nanoseconds(slowdown float64) float64 {
+	return slowdown*(float64(c.Stages)*stageNs+c.Bytes*byteNs) + float64(c.Messages)*messageNs + c.Copied*copyNs
+}
+
+func (c Cost) plus(d Cost) Cost {
+	return Cost{c.Stages + d.Stages, c.Bytes + d.Bytes, c.Messages + d.Messages, c.Copied + d.Copied}
+}
+
+// cheapest keeps the choice that costs least so far.
+type cheapest[T any] struct {
+	choice T
+	cost   Cost
+	found  bool
+}
+
+func (c *cheapest[T]) offer(choice T, cost Cost) {
+	if !c.found || cost.Nanoseconds(1) < c.cost.Nanoseconds(1) {
+		*c = cheapest[T]{choice, cost, true}
+	}
+}
+
+// ceilRoot is the smallest number whose given power reaches n.
+func ceilRoot(n, power int) (root int) {
+	for reach := 0; reach < n; {
+		root, reach = root+1, 1
+		for range power {
+			reach *= root
+		}
+	}
+	return root
+}
+
+// candidateRoutes has the lowest radix for each of one, two and three stages, where its links fit, and the ring.
+func candidateRoutes(hosts int) (routes []route) {
+	for stages := 1; stages <= 3; stages++ {
+		if radix := max(ceilRoot(hosts, stages), 2); (radix-1)*stages <= maxPeers {
+			routes = append(routes, route(radix))
+		}
+	}
+	return append(routes, ring)
+}
+
+// exchangeCost is that of giving every leader all ranks' parts, which have some length in total, and at most longest.
+func (h *Hosts) exchangeCost(r route, total, longest int) (c Cost) {
+	world, hosts := len(h.ranks), h.count()
+	if r == ring {
+		return Cost{Stages: min(hosts, world-1), Bytes: float64(total) * float64(world-1) / float64(world), Messages: world - 1}
+	}
+	for held := 1; held < hosts; held *= int(r) {
+		c.Stages++
+		c.Messages += min(int(r), (hosts+held-1)/held) - 1
+	}
+	// The largest host sends its part once for each of the others.
+	c.Bytes = float64(min(h.largest*longest, total)) * float64(hosts-1)
+	if hosts > 2 {
+		c.Bytes *= incast
+	}
+	return c
+}
+
+// treeCost is that of collecting within a host, and then distributing so many bytes.
+func (h *Hosts) treeCost(r route, bytes int) (c Cost) {
+	for span := 1; span < h.largest && r != ring; span *= fanOut {
+		children := min(fanOut, (h.largest+span-1)/span) - 1
+		c = c.plus(Cost{Messages: 2 * children, Copied: float64(children * bytes)})
+	}
+	return c
+}
+
+// bestRoute is the cheapest way to give every rank all ranks' parts.
+func (h *Hosts) bestRoute(total, longest int) (route, Cost) {
+	var best cheapest[route]
+	for _, r := range h.routes {
+		best.offer(r, h.exchangeCost(r, total, longest).plus(h.treeCost(r, total)))
+	}
+	return best.choice, best.cost
+}
+
+// bestReduction is the cheapest way to leave each rank with one reduced chunk.
+func (h *Hosts) bestReduction(total, longest int) (reduction, Cost) {
+	var best cheapest[reduction]
+	world, bytes := len(h.ranks), float64(total)
+	best.offer(roundTheRing, Cost{
+		Stages: min(h.crossings, world-1), Bytes: float64(h.mostEntries) * bytes * float64(world-1) / float64(world),
+		Messages: world - 1, Copied: bytes,
+	})
+	if world-1 <= maxPeers {
+		// The largest host sends, or receives, a chunk for each pair of its ranks and the others.
+		pairs := h.largest * (world - h.largest)
+		best.offer(direct, Cost{Stages: 1, Bytes: incast * float64(pairs*longest), Messages: world - 1, Copied: bytes})
+	}
+	if world > fanOut && world*longest <= maxRelayed {
+		best.offer(relayed, Cost{
+			Stages: 2, Bytes: incast * float64(2*h.largest*world*longest), Messages: 2 * teamCount(world), Copied: 2 * bytes,
+		})
+	}
+	return best.choice, best.cost
+}
+
+func (h *Hosts) bestAllreduce(total, longest int) (allreducePlan, Cost) {
+	var best cheapest[allreducePlan]
+	world := len(h.ranks)
+	for _, r := range h.routes {
+		if r != ring && world*total <= maxGathered {
+			folding := Cost{Copied: float64((world - 1) * total)}
+			best.offer(allreducePlan{gathered, r}, h.exchangeCost(r, world*total, total).plus(h.treeCost(r, total)).plus(folding))
+		}
+	}
+	reduction, reducing := h.bestReduction(total, longest)
+	r, sharing := h.bestRoute(total, longest)
+	best.offer(allreducePlan{reduction, r}, reducing.plus(sharing))
+	return best.choice, best.cost
+}
+
+func (h *Hosts) bestBroadcast(total int) (spread, route) {
+	type choice struct {
+		spread
+		route
+	}
+	var best cheapest[choice]
+	hosts, bytes := h.count(), float64(total)
+	for _, r := range h.routes {
+		if r != ring && total <= MaxSlice {
+			// In each stage, a host that has the data sends it to all its peers.
+			c := h.exchangeCost(r, 0, 0)
+			c.Bytes = float64(c.Messages) * bytes
+			best.offer(choice{inBarrier, r}, c.plus(h.treeCost(r, total)))
+		}
+	}
+	if hosts-1 <= maxPeers {
+		c := Cost{Stages: 2, Bytes: incast*bytes + float64(min(scatterSlice(total), total)), Messages: hosts - 1}
+		best.offer(choice{spread: scattered}, c.plus(h.treeCost(route(hosts), total)))
+	}
+	_, barrier := h.bestRoute(0, 0)
+	chain := Cost{Stages: hosts - 1, Bytes: bytes + float64((hosts-2)*min(chainSliceBetweenHosts, total)), Messages: len(h.ranks)}
+	best.offer(choice{spread: chained}, barrier.plus(chain))
+	return best.choice.spread, best.choice.route
+}
+
+// AllreduceCost is the model's estimate for an allreduce of so many bytes.
+func (h *Hosts) AllreduceCost(bytes int) Cost {
+	_, cost := h.bestAllreduce(bytes, (bytes+len(h.ranks)-1)/len(h.ranks))
+	return cost
+}
