@@ -60,11 +60,11 @@ wheel: .venv/has-wheel
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/*.whl
 	mv build/*.tar.gz dist
 
-bench: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/mpich/ready .tools/torch/ready
-	$(BIN)/python bench/run.py $(BENCH)
+bench: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/mpich/ready .tools/impi/ready .tools/torch/ready
+	bench/on-loopback $(BIN)/python bench/run.py $(BENCH)
 
-bench-network: $(CORE) .venv/has-tests
-	PYTHONPATH=tests tests/network/isolated $(BIN)/python tests/network/bandwidth.py
+bench-network: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/torch/ready
+	tests/network/isolated $(BIN)/python bench/run.py --network $(BENCH)
 
 bench-trainers: $(CORE) .venv/has-examples .tools/torch/ready
 	$(BIN)/python bench/trainers.py
@@ -110,6 +110,10 @@ $(GOLANGCI):
 
 .tools/openmpi/ready .tools/mpich/ready: | micromamba
 	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy mpi4py $(notdir $(@D))
+	touch $@
+
+.tools/impi/ready: | micromamba
+	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy mpi4py impi_rt
 	touch $@
 
 .tools/torch/ready: | micromamba

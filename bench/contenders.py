@@ -1,21 +1,12 @@
 """The libraries under comparison, and how each is launched."""
 
-import contextlib
 import dataclasses
-import json
 import os
-import socket
-import subprocess
-import tempfile
-from collections.abc import Iterator
-from multiprocessing.connection import Connection
 from pathlib import Path
 
-import silvic_net_py as sn
-from silvic_net_py._bench.measure import Case
+from network import DEVICE, ON_HOST, address
 
 ROOT = Path(__file__).resolve().parent.parent
-PATIENCE = 90
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,13 +15,13 @@ class Contender:
 
     name: str
     kind: str
-    home: str  # the environment under .tools that holds its Python
+    home: str | None  # the environment under .tools that holds its Python, if not this one
     launcher: tuple[str, ...] = ()  # which starts all ranks, given their number
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
-    settings: dict[str, str] = dataclasses.field(default_factory=dict)
+    settings: dict[str, object] = dataclasses.field(default_factory=dict)
 
 
-def silvic(name: str = "silvic-net", **settings: str) -> Contender:
+def silvic(name: str = "silvic-net", **settings: object) -> Contender:
     """This library, in the same interpreter as Open MPI."""
     return Contender(name, "silvic", "openmpi", settings=settings)
 
@@ -41,6 +32,31 @@ def open_mpi(transport: str) -> Contender:
     launcher = ("mpirun", *flags.split(), "--mca", "btl", f"{transport},self", "-n")
     # Its launcher would otherwise use every interface for its own traffic.
     return Contender("Open MPI", "mpi", "openmpi", launcher, {"PRTE_MCA_prte_if_include": "lo"})
+
+
+def open_mpi_between(hosts: int, ranks: int) -> Contender:
+    """Open MPI, launched as over ssh, so that it uses shared memory only within a host."""
+    slots = ",".join(f"{address(host)}:{ranks // hosts}" for host in range(hosts))
+    # Open MPI gives each rank a core, or yields if there are too few. Here each host believes that
+    # all the cores are its own, so that choice is made for it.
+    crowded = ranks > len(os.sched_getaffinity(0))
+    flags = (
+        f"--allow-run-as-root --host {slots} --map-by slot --bind-to none "
+        f"--mca mpi_yield_when_idle {crowded:d} --prtemca plm_ssh_no_tree_spawn 1 "
+        f"--mca pml ob1 --mca btl sm,tcp,self --mca btl_tcp_if_include {DEVICE}"
+    )
+    launcher = ("mpirun", *flags.split(), "--prtemca", "plm_ssh_agent", ON_HOST, "-n")
+    return Contender("Open MPI", "mpi", "openmpi", launcher, settings={"pin": not crowded})
+
+
+def intel_mpi(**variables: str) -> Contender:
+    """Intel MPI with its defaults, which pin its ranks, but for the transport."""
+    launcher = ("mpiexec", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1", "-n")
+    home = ROOT / ".tools" / "impi"
+    # Activating the environment sets these, by which it finds its tuning tables and its providers.
+    paths = {"I_MPI_ROOT": str(home), "FI_PROVIDER_PATH": str(home / "lib")}
+    local = {"I_MPI_HYDRA_BOOTSTRAP": "fork", "FI_TCP_IFACE": "lo"}
+    return Contender("Intel MPI", "mpi", "impi", launcher, paths | local | variables)
 
 
 def mpich(name: str = "MPICH", **variables: str) -> Contender:
@@ -55,72 +71,12 @@ MPICH_TCP = [
     mpich("MPICH, libfabric", MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ofi", FI_PROVIDER="tcp"),
     mpich("MPICH, UCX", MPIR_CVAR_NOLOCAL="1", MPIR_CVAR_CH4_NETMOD="ucx", UCX_TLS="tcp,self"),
 ]
+INTEL_SHARED = intel_mpi(I_MPI_FABRICS="shm")
+# The fabric alone is not enough: small collectives would still go through shared memory.
+INTEL_TCP = intel_mpi(I_MPI_FABRICS="ofi", FI_PROVIDER="tcp", I_MPI_COLL_INTRANODE="pt2pt")
 GLOO = Contender("Gloo", "gloo", "torch", variables={"GLOO_SOCKET_IFNAME": "lo"})
+GLOO_BETWEEN = dataclasses.replace(GLOO, variables={"GLOO_SOCKET_IFNAME": DEVICE})
 IN_RAY = [
     dataclasses.replace(GLOO, name=name, kind=kind, launcher=("python", "-m", "in_ray"))
     for name, kind in [("silvic-net", "silvic"), ("ray.util.collective", "ray.util.collective")]
 ]
-
-
-class Team:
-    """The running ranks of one contender."""
-
-    def __init__(self, pipes: list[Connection]) -> None:
-        self.pipes = pipes
-
-    def tell(self, message: object) -> None:
-        """Sends to every rank."""
-        for pipe in self.pipes:
-            pipe.send(message)
-
-    def answers(self) -> list[float]:
-        """Hears from every rank."""
-        if not all(pipe.poll(PATIENCE) for pipe in self.pipes):
-            raise TimeoutError("a rank hangs")
-        return [pipe.recv() for pipe in self.pipes]
-
-    def check(self, case: Case) -> None:
-        """Has every rank check its result."""
-        self.tell((case, 0))
-        self.answers()
-
-    def time(self, case: Case, calls: int) -> float:
-        """Seconds a call, on the slowest rank."""
-        self.tell((case, calls))
-        return max(self.answers())
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    try:
-        process.wait(20)
-    except subprocess.TimeoutExpired:
-        process.terminate()
-        process.wait()
-
-
-@contextlib.contextmanager
-def launch(contender: Contender, ranks: int) -> Iterator[Team]:
-    """Starts a contender's ranks, and ends them afterwards."""
-    tools = ROOT / ".tools" / contender.home / "bin"
-    env = os.environ | contender.variables
-    env["PYTHONPATH"] = os.pathsep.join(str(ROOT / part) for part in ("", "bench", "examples"))
-    env["PATH"] = f"{tools}{os.pathsep}{env['PATH']}"
-    with contextlib.ExitStack() as stack:
-        path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/driver"
-        server = stack.enter_context(socket.create_server(path, family=socket.AF_UNIX))
-        server.settimeout(PATIENCE)
-        command = ["python", "-m", "rank", path, contender.kind, json.dumps(contender.settings)]
-        commands = [command] * ranks
-        if contender.launcher:
-            commands = [[*contender.launcher, str(ranks), *command]]
-        for command in commands:
-            stack.callback(_end, subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL))
-        team = Team([])
-        for rank in range(ranks):
-            team.pipes.append(stack.enter_context(Connection(server.accept()[0].detach())))
-            team.pipes[rank].send((rank, ranks))
-        if contender.kind == "silvic":
-            team.tell((team.answers(), sn.new_token()))
-        team.answers()
-        yield team
-        team.tell(None)

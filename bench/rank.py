@@ -1,11 +1,13 @@
-"""One rank of one library. It sleeps until run.py asks for a check or a measurement."""
+"""One rank of one library. It sleeps until its Team asks for a check or a measurement."""
 
 import functools
 import json
+import os
 import sys
 from multiprocessing.connection import Client
 from typing import Any
 
+import network
 import numpy as np
 
 import silvic_net_py as sn
@@ -14,14 +16,16 @@ from silvic_net_py._buffers import Array
 
 
 class Mpi:
-    """Open MPI or MPICH, through mpi4py."""
+    """Any MPI, through mpi4py."""
 
-    def __init__(self) -> None:
+    def __init__(self, pin: bool = False) -> None:
         from mpi4py import MPI
 
         self.mpi, self.comm = MPI, MPI.COMM_WORLD
         self.rank: int = self.comm.rank
         self.world_size: int = self.comm.size
+        if pin:
+            os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[self.rank]])
 
     def prepare(self, collective: str, a: Array) -> measure.Prepared:
         """Binds a collective to this rank's input."""
@@ -57,26 +61,36 @@ class Gloo:
 
 def serve(driver: Any, library: measure.Library) -> None:
     """Answers the driver until it hangs up."""
+
+    def await_start() -> None:
+        driver.send(None)
+        driver.recv()
+
     driver.send(None)
     while request := driver.recv():
-        case, calls = request
-        seconds = 0.0
-        if calls:
-            seconds = measure.measure(library, case, calls)
-        else:
-            measure.check(library, case)
+        answer: object = None
+        match request:
+            case "check", case:
+                measure.check(library, case)
+            case "time", case, calls, together:
+                answer = measure.measure(library, case, calls, await_start if together else None)
+            case "run", function, rounds if isinstance(library, measure.Silvic):
+                answer = function(library.group, rounds)
+            case _:
+                raise ValueError(f"this library cannot serve {request}")
         # Open MPI sends only while it is called, so a rank that slept now could strand a peer.
         library.prepare("allreduce", np.zeros(1))[0]()
-        driver.send(seconds)
+        driver.send(answer)
 
 
-def main(socket: str, kind: str, settings: dict[str, Any]) -> None:
-    """Joins the other ranks."""
+def main(socket: str, kind: str, settings: dict[str, Any], host: int | None = None) -> None:
+    """Joins the other ranks, from an emulated host or else on loopback."""
     driver = Client(socket)
+    driver.send(host or 0)
     rank, world_size = driver.recv()
     library: measure.Library
     if kind == "mpi":
-        library = Mpi()
+        library = Mpi(**settings)
     elif kind == "gloo":
         import torch.distributed as dist
 
@@ -88,7 +102,7 @@ def main(socket: str, kind: str, settings: dict[str, Any]) -> None:
         collective.init_collective_group(world_size, rank, "gloo")  # type: ignore[arg-type]
         library = Gloo(rank, world_size, collective.allreduce)
     else:
-        listener = sn.TcpCollective.bind("127.0.0.1")
+        listener = sn.TcpCollective.bind("127.0.0.1" if host is None else network.address(host))
         driver.send(listener.address)
         group = sn.TcpCollective.connect(listener, rank, *driver.recv(), **settings)
         library = measure.Silvic(group)
@@ -96,4 +110,4 @@ def main(socket: str, kind: str, settings: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), *map(int, sys.argv[4:]))

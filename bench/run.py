@@ -1,65 +1,44 @@
 """Times silvic-net beside other libraries, in interleaved rounds, having checked each result."""
 
 import argparse
-import contextlib
 import fnmatch
 import sys
+import time
 
+import plot
 import report
-import scale
-from contenders import launch
-from scenarios import SCENARIOS, Scenario
-
-from silvic_net_py._bench.measure import calls_within, format_size
-
-SECONDS_A_SAMPLE = 0.04
-
-
-def run(scenario: Scenario, rounds: int) -> report.Result:
-    """Measures one scenario. Only one library's ranks are awake at a time."""
-    times: dict[str, list[list[float]]] = {contender.name: [] for contender in scenario.contenders}
-    with contextlib.ExitStack() as stack:
-        teams = {
-            c.name: stack.enter_context(launch(c, scenario.ranks)) for c in scenario.contenders
-        }
-        for case in scenario.cases:
-            print(f"{scenario.title}: {format_size(case.size)}", file=sys.stderr)
-            calls = {}
-            for name, team in teams.items():
-                team.check(case)
-                trial = calls_within(SECONDS_A_SAMPLE / 4, case, team.time(case, 2))
-                calls[name] = calls_within(SECONDS_A_SAMPLE, case, team.time(case, trial))
-            samples: dict[str, list[float]] = {name: [] for name in teams}
-            order = list(teams)
-            for _ in range(rounds):
-                for name in order:
-                    samples[name].append(teams[name].time(case, calls[name]))
-                order.append(order.pop(0))
-            for name in teams:
-                times[name].append(samples[name])
-    return report.Result(scenario, times)
+from scenarios import BETWEEN_HOSTS, ON_ONE_HOST
 
 
 def main() -> None:
-    """Runs the chosen scenarios. A run of them all rewrites the tables and the plot in docs/."""
+    """Runs the chosen scenarios. A run of them all rewrites their tables and the plot in docs/."""
     parser = argparse.ArgumentParser(description=__doc__)
-    keys = ", ".join(scenario.key for scenario in SCENARIOS)
-    parser.add_argument("only", nargs="*", help=f"patterns for some of: {keys}")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("only", nargs="*", help="patterns for the keys that --list prints")
+    parser.add_argument("--network", action="store_true", help="the scenarios between hosts")
+    parser.add_argument("--list", action="store_true", help="print the scenarios, and run none")
+    parser.add_argument("--rounds", type=int, help="default: each scenario's own number")
     parser.add_argument("--write", action="store_true", help="put a partial run into docs/ too")
-    flags = parser.parse_args()
-    chosen = [s for s in SCENARIOS if any(fnmatch.fnmatch(s.key, p) for p in flags.only or ["*"])]
-    if not chosen:
-        parser.error(f"no such scenario; there are {keys}")
-    results = []
-    for scenario in chosen:
-        results.append(run(scenario, flags.rounds))
-        print(report.table(results[-1]), flush=True)
-    if not flags.only:
-        print(extra := scale.table())
-        report.write(results, extra)
-    elif flags.write:
-        report.update(results)
+    flags = parser.parse_intermixed_args()
+    if flags.rounds is not None and flags.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    scenarios = BETWEEN_HOSTS if flags.network else ON_ONE_HOST
+    keys = [scenario.key for scenario in scenarios]
+    for pattern in flags.only:
+        if not fnmatch.filter(keys, pattern):
+            parser.error(f"no scenario matches {pattern}; there are {', '.join(keys)}")
+    for scenario in scenarios:
+        if not any(fnmatch.fnmatch(scenario.key, pattern) for pattern in flags.only or ["*"]):
+            continue
+        if flags.list:
+            print(f"{scenario.key:<24}{scenario.title}")
+            continue
+        start = time.monotonic()
+        body = scenario.run(flags.rounds)
+        print(report.section(scenario.title, body), flush=True)
+        print(f"{scenario.key} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+        if flags.write or not flags.only:
+            report.write(scenario.title, body)
+            plot.draw()
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def _extra_mebibytes(group: sn.TcpCollective, mebibytes: int) -> float:
 
 def table() -> str:
     """Measures, and returns Markdown."""
-    lines = ["### Forming a group, and memory", "", "| | Shared memory | TCP |", "|---|--:|--:|"]
+    lines = ["| | Shared memory | TCP |", "|---|--:|--:|"]
     transports = ("auto", "tcp")
     base = {"transport": "tcp", "algorithm": "ring", "connect_timeout": 300}
     times = (sn.spawn(_form, RANKS, args=(t,), **base)[0] for t in transports)

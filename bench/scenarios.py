@@ -1,22 +1,25 @@
-"""What `make bench` compares."""
+"""What `make bench` and `make bench-network` compare."""
 
-import dataclasses
-
-from contenders import GLOO, IN_RAY, MPICH_TCP, Contender, mpich, open_mpi, silvic
+import bandwidth
+import boosting
+import packing
+import scale
+from contenders import (
+    GLOO,
+    GLOO_BETWEEN,
+    IN_RAY,
+    INTEL_SHARED,
+    INTEL_TCP,
+    MPICH_TCP,
+    mpich,
+    open_mpi,
+    open_mpi_between,
+    silvic,
+)
+from experiments import Comparison, Program, Scenario, Standalone
+from network import Network, slow
 
 from silvic_net_py._bench.measure import COLLECTIVES, SIZES, Case
-
-
-@dataclasses.dataclass(frozen=True)
-class Scenario:
-    """One table. The first contender is ours, and the others are its peers."""
-
-    key: str
-    title: str
-    ranks: int
-    contenders: list[Contender]
-    cases: list[Case]
-
 
 ALLREDUCE = [Case("allreduce", size) for size in SIZES]
 
@@ -28,26 +31,26 @@ GAPS = [Case("allreduce", size, gap=0.001) for size in (8, 408_000)]
 def on_both(key: str, title: str, ranks: int, cases: list[Case]) -> list[Scenario]:
     """A comparison with Open MPI on each transport."""
     return [
-        Scenario(f"{key}-{ranks}-tcp", f"{ranks} ranks, TCP, {title}", ranks, TCP, cases),
-        Scenario(
+        Comparison(f"{key}-{ranks}-tcp", f"{ranks} ranks, TCP, {title}", ranks, TCP, cases),
+        Comparison(
             f"{key}-{ranks}-shm", f"{ranks} ranks, shared memory, {title}", ranks, SHARED, cases
         ),
     ]
 
 
-SCENARIOS = [
-    Scenario("2-tcp", "2 ranks, TCP", 2, [*TCP, *MPICH_TCP, GLOO], ALLREDUCE),
-    Scenario("2-shm", "2 ranks, shared memory", 2, [*SHARED, mpich()], ALLREDUCE),
-    Scenario("4-tcp", "4 ranks, TCP", 4, [*TCP, GLOO], ALLREDUCE),
-    Scenario("4-shm", "4 ranks, shared memory", 4, SHARED, ALLREDUCE),
-    Scenario(
+ON_ONE_HOST: list[Scenario] = [
+    Comparison("2-tcp", "2 ranks, TCP", 2, [*TCP, *MPICH_TCP, INTEL_TCP, GLOO], ALLREDUCE),
+    Comparison("2-shm", "2 ranks, shared memory", 2, [*SHARED, mpich(), INTEL_SHARED], ALLREDUCE),
+    Comparison("4-tcp", "4 ranks, TCP", 4, [*TCP, INTEL_TCP, GLOO], ALLREDUCE),
+    Comparison("4-shm", "4 ranks, shared memory", 4, [*SHARED, INTEL_SHARED], ALLREDUCE),
+    Comparison(
         "16-tcp",
         "16 ranks, TCP",
         16,
         [*TCP, silvic('silvic-net, algorithm="ring"', transport="tcp", algorithm="ring")],
         ALLREDUCE[:1],
     ),
-    Scenario("ray", "2 Ray actors", 2, IN_RAY, ALLREDUCE),
+    Comparison("ray", "2 Ray actors", 2, IN_RAY, ALLREDUCE),
     *on_both("gap", "with 1 ms of computing between calls", 2, GAPS),
     *on_both("growth", "large buffers", 2, [Case("allreduce", n << 20) for n in (16, 160)]),
     *on_both("float32", "float32", 2, [Case("allreduce", size, "float32") for size in SIZES]),
@@ -59,5 +62,54 @@ SCENARIOS = [
         for scenario in on_both(
             name, name, ranks, [Case(name, size) for size in ([0] if name == "barrier" else SIZES)]
         )
+    ),
+    Standalone("scale", "Forming a group, and memory", scale.table),
+]
+
+SLOW_SIZES = (8, 4 << 10, 64 << 10, 408_000, 2 << 20)
+
+
+def on_slow_network(collective: str, hosts: int, ranks_a_host: int = 1) -> Scenario:
+    """A comparison with Open MPI, and for an allreduce with Gloo too."""
+    ranks = hosts * ranks_a_host
+    key, title = f"{collective}-{hosts}", f"{hosts} hosts"
+    if ranks_a_host > 1:
+        key, title = f"{key}x{ranks_a_host}", f"{title} of {ranks_a_host} ranks"
+    contenders = [silvic(), open_mpi_between(hosts, ranks)]
+    if collective == "allreduce":
+        contenders.append(GLOO_BETWEEN)
+    else:
+        title += f", {collective}"
+    cases = [Case(collective, size) for size in SLOW_SIZES]
+    return Comparison(key, title, ranks, contenders, cases, slow(hosts))
+
+
+def unshaped(hosts: int) -> Scenario:
+    """A comparison with Open MPI where the CPU is the limit."""
+    contenders = [silvic(), open_mpi_between(hosts, hosts)]
+    cases = [case for case in ALLREDUCE if case.size <= 16 << 20]
+    title = f"{hosts} hosts, unshaped links"
+    return Comparison(f"unshaped-{hosts}", title, hosts, contenders, cases, Network(hosts))
+
+
+BETWEEN_HOSTS: list[Scenario] = [
+    on_slow_network("allreduce", 8),
+    on_slow_network("allreduce", 16),
+    on_slow_network("allreduce", 4, 4),
+    Program("packing", "8 hosts, 408 KB of integers or zeros", packing.compare, slow(8), rounds=3),
+    Program("lightgbm", "8 hosts, a round of LightGBM", boosting.compare, slow(8), rounds=2),
+    *(
+        on_slow_network(collective, *layout)
+        for collective in ("broadcast", "allgather", "reduce_scatter")
+        for layout in ((8, 1), (4, 4))
+    ),
+    unshaped(2),
+    unshaped(4),
+    Program(
+        "bandwidth",
+        "4 hosts, 1 Gbit/s links, bus bandwidth",
+        bandwidth.compare,
+        Network(4, megabits=1000),
+        rounds=3,
     ),
 ]

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import boosting
 import numpy as np
 
 import silvic_net_py as sn
@@ -41,19 +42,14 @@ def _lightgbm(group: sn.TcpCollective, rows: int) -> None:
     listener = sn.TcpCollective.bind("127.0.0.1")
     addresses = group.allgather_object(listener.address)
     tcp = sn.TcpCollective.connect(listener, group.rank, addresses, "bench", transport="tcp")
-    x = np.random.default_rng(group.rank).normal(size=(rows // 2, 100))
-    y = np.sin(x[:, :10]).sum(axis=1) + x[:, 10] * x[:, 11] > 0
-    params = {"objective": "binary", "num_leaves": 63, "tree_learner": "data", "num_threads": 1}
-    params |= {"verbosity": -1, "force_col_wise": True}
+    x, y = boosting.shard(group.rank, rows // 2)
 
     def ours(over: sn.TcpCollective) -> None:
-        sn.lightgbm.train(over, params, lightgbm.Dataset(x, y), 100)
+        sn.lightgbm.train(over, boosting.PARAMS, lightgbm.Dataset(x, y), 100)
 
     def theirs() -> None:
-        machines = _free_addresses(group)
-        port = int(machines[group.rank].split(":")[1])
-        network = {"machines": machines, "local_listen_port": port, "pre_partition": True}
-        lightgbm.train(params | network, lightgbm.Dataset(x, y), 100).free_network()
+        params = boosting.PARAMS | boosting.own_sockets(group, "127.0.0.1")
+        lightgbm.train(params, lightgbm.Dataset(x, y), 100).free_network()
 
     runs: dict[str, Any] = {"default": lambda: ours(group), "TCP": lambda: ours(tcp)}
     _compare(f"LightGBM, {rows} rows", group, runs | {"own sockets": theirs}, 3)

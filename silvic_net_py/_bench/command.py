@@ -14,15 +14,13 @@ from . import measure
 from .measure import Case
 
 _SECONDS_A_CASE = 0.2
-_UNITS = {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "kb": 1000, "mb": 10**6, "b": 1, "": 1}
 
 
 def _size(text: str) -> int:
-    unit = text.lstrip("0123456789")
-    number = text.removesuffix(unit)
-    if not number or unit.strip().lower() not in _UNITS:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 8, 408KB or 16MiB")
-    return int(number) * _UNITS[unit.strip().lower()]
+    try:
+        return measure.parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _parser() -> argparse.ArgumentParser:

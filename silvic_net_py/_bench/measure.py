@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import math
 import statistics
+import sys
 import time
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -16,6 +18,12 @@ from .._collective import TcpCollective
 SIZES = (8, 1 << 10, 4 << 10, 64 << 10, 408_000, 1 << 20, 16 << 20, 128 << 20)
 
 COLLECTIVES = ("allreduce", "broadcast", "allgather", "reduce_scatter", "barrier")
+
+# Inputs repeat after this many elements, so that a rank can work out a large result cheaply.
+# It is prime, so that a block that lands in the wrong place does not look right.
+_PERIOD = 8191
+
+_UNITS = {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "kb": 1000, "mb": 10**6, "b": 1, "": 1}
 
 # A call to repeat, and what turns its return value into an array to check.
 Prepared = tuple[Callable[[], Any], Callable[[Any], Any]]
@@ -29,6 +37,8 @@ class Case:
     size: int  # bytes in the whole result; for reduce_scatter, in the input
     dtype: str = "float64"
     gap: float = 0  # seconds of computing between calls
+    # Random values; integers within ±2,000; or 80% zeros, in the same places on every rank.
+    data: Literal["dense", "integers", "sparse"] = "dense"
 
 
 class Library(Protocol):
@@ -68,47 +78,113 @@ def _length(library: Library, case: Case) -> int:
     return block if case.collective.startswith("allgather") else elements
 
 
-def check(library: Library, case: Case) -> None:
-    """Raises unless the collective gives the right result. Small integers sum exactly."""
+def _period(case: Case, rank: int) -> Array:
+    """The values that a rank's input repeats."""
+    random = np.random.default_rng([1, rank])
+    if case.data == "integers":
+        return random.integers(-2000, 2000, _PERIOD, endpoint=True).astype(case.dtype)
+    values = random.uniform(-1, 1, _PERIOD) * math.pi  # the product fills the lowest bits too
+    if case.data == "sparse":
+        values[np.random.default_rng(0).random(_PERIOD) < 0.8] = 0
+    return values.astype(case.dtype)
+
+
+def _fill(a: Array, period: Array) -> Array:
+    whole = len(a) - len(a) % _PERIOD
+    a[:whole].reshape(-1, _PERIOD)[:] = period
+    a[whole:] = period[: len(a) - whole]
+    return a
+
+
+def _input(library: Library, case: Case, period: Array) -> Array:
+    return _fill(np.empty(_length(library, case), case.dtype), period)
+
+
+def _expected(library: Library, case: Case) -> tuple[Array, float]:
+    """This rank's result, and how far rounding may move it: each library sums in its own order."""
     world = library.world_size
-    pattern = np.resize(np.arange(251, dtype=case.dtype), _length(library, case))
-    call, as_array = library.prepare(case.collective, pattern + library.rank)
-    if case.collective == "barrier":
-        call()
-        return
+    periods = np.array([_period(case, rank) for rank in range(world)])
     if case.collective == "broadcast":
-        expected = pattern
-    elif case.collective.startswith("allgather"):
-        expected = np.concatenate([pattern + rank for rank in range(world)])
-    else:
-        expected = pattern * world + sum(range(world))
+        return _input(library, case, periods[0]), 0
+    if case.collective.startswith("allgather"):
+        return np.concatenate([_input(library, case, period) for period in periods]), 0
+    total = _input(library, case, periods.sum(axis=0))
     if case.collective == "reduce_scatter":
-        expected = np.split(expected, world)[library.rank]
-    if not np.array_equal(as_array(call()).reshape(-1), expected):
+        total = np.split(total, world)[library.rank]
+    return total, float(world * np.finfo(case.dtype).eps * np.abs(periods).sum(axis=0).max())
+
+
+def check(library: Library, case: Case) -> None:
+    """Raises unless the collective gives the right result, on the data that `measure` uses."""
+    a = _input(library, case, _period(case, library.rank))
+    call, as_array = library.prepare(case.collective, a)
+    returned = call()
+    if case.collective == "barrier":
+        return
+    result = as_array(returned).reshape(-1)
+    expected, tolerance = _expected(library, case)
+    if result.shape != expected.shape or not np.abs(result - expected).max() <= tolerance:
         raise AssertionError(f"rank {library.rank} got a wrong result for {case}")
 
 
-def measure(library: Library, case: Case, calls: int) -> float:
-    """Seconds a call on this rank: the mean of a hot loop, or with gaps, the median."""
-    zeros = np.full(_length(library, case), 0, case.dtype)  # whose sums never overflow
-    call, _ = library.prepare(case.collective, zeros)
-    for _ in range(1 + calls // 10):
-        call()
-    library.prepare("allreduce", np.zeros(1))[0]()
+def _calls_a_fill(library: Library, case: Case) -> int:
+    """How many calls may run before the input needs its first values again."""
+    if case.collective != "allreduce":
+        return sys.maxsize
+    if case.data != "dense":
+        return 1
+    # A sum in place multiplies the values by up to the number of ranks, and they must stay finite.
+    return int((np.finfo(case.dtype).maxexp - 4) / math.log2(max(library.world_size, 2)))
+
+
+def _time_after_gap(call: Callable[[], Any], gap: float) -> float:
     clock = time.perf_counter
-    if not case.gap:
-        start = clock()
-        for _ in range(calls):
+    until = clock() + gap
+    while (start := clock()) < until:
+        pass
+    call()
+    return clock() - start
+
+
+def measure(
+    library: Library, case: Case, calls: int, await_start: Callable[[], None] | None = None
+) -> float:
+    """Seconds a call on this rank: the mean of a hot loop, or with gaps, the median.
+
+    The clock starts after a warm-up and `await_start`, and stops while the input is refilled.
+    """
+    period = _period(case, library.rank)
+    a = _input(library, case, period)
+    call, _ = library.prepare(case.collective, a)
+    limit = _calls_a_fill(library, case)
+    used = 0
+
+    def batches(count: int) -> Iterator[range]:
+        nonlocal used
+        while count:
+            if used == limit:
+                _fill(a, period)
+                used = 0
+            size = min(count, limit - used)
+            yield range(size)
+            used, count = used + size, count - size
+
+    for batch in batches(1 + calls // 10):
+        for _ in batch:
             call()
-        return (clock() - start) / calls
-    times = []
-    for _ in range(calls):
-        until = clock() + case.gap
-        while (start := clock()) < until:
-            pass
-        call()
-        times.append(clock() - start)
-    return statistics.median(times)
+    library.prepare("allreduce", np.zeros(1))[0]()
+    if await_start:
+        await_start()
+    if case.gap:
+        times = [_time_after_gap(call, case.gap) for batch in batches(calls) for _ in batch]
+        return statistics.median(times)
+    seconds = 0.0
+    for batch in batches(calls):
+        start = time.perf_counter()
+        for _ in batch:
+            call()
+        seconds += time.perf_counter() - start
+    return seconds / calls
 
 
 def calls_within(seconds: float, case: Case, one_call: float) -> int:
@@ -122,3 +198,12 @@ def format_size(size: int) -> str:
         if size and size % unit == 0:
             return f"{size // unit} {name}"
     return f"{size} B"
+
+
+def parse_size(text: str) -> int:
+    """The bytes in a size as a table shows it, or as a user types it."""
+    unit = text.lstrip("0123456789")
+    number = text.removesuffix(unit)
+    if not number or unit.strip().lower() not in _UNITS:
+        raise ValueError(f"{text!r} is not a size such as 8, 408KB or 16MiB")
+    return int(number) * _UNITS[unit.strip().lower()]
