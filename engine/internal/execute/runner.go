@@ -12,6 +12,7 @@ import (
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/schedule"
+	"silvic-net/engine/internal/wait"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
@@ -43,7 +44,7 @@ type Config struct {
 	Links     *link.Table
 	Watch     *watch.Watch
 	Bell      *link.Bell // rung for each notice, and each new link
-	Crowded   bool       // this host has more ranks than this rank has cores
+	Home      wait.Home
 	MaxGather int64
 }
 
@@ -115,7 +116,7 @@ func NewRunner(config Config) (*Runner, error) {
 	r.memory.bounce, r.memory.joined, r.memory.scratch = take(slice), take(slice), take(schedule.MaxScratch)
 	r.writer.Buffer, r.reader.Buffer = take(frame.MaxPacked), take(frame.MaxPacked)
 	r.blocks = newBlocks(r.memory.scratch, config.Topology.World, config.MaxGather)
-	r.waiter.watch, r.waiter.sleeper.Bell, r.waiter.spinner.Crowded = config.Watch, config.Bell, config.Crowded
+	r.waiter.watch, r.waiter.sleeper.Bell, r.waiter.spinner.Home = config.Watch, config.Bell, config.Home
 	return r, nil
 }
 

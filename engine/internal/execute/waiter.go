@@ -127,7 +127,7 @@ func (w *waiter) progressed(steps uint64) {
 	if !w.current.begun {
 		return
 	}
-	w.spinner.Finish(!w.current.asleep)
+	w.spinner.Finish(w.lastLook)
 	if w.current.asleep {
 		w.watch.Await(wire.Nobody, steps)
 	}

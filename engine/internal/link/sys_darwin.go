@@ -2,6 +2,7 @@ package link
 
 import (
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,3 +26,6 @@ func acknowledgeThenDelay(int) {}
 
 // Yield lets other goroutines run. Go has no way to sched_yield on macOS without cgo.
 func Yield() { runtime.Gosched() }
+
+// RoundTrip is 0, since macOS measures in whole milliseconds.
+func RoundTrip(Link) time.Duration { return 0 }

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -37,3 +38,12 @@ func acknowledgeThenDelay(fd int) {
 
 // Yield offers this core to another thread.
 func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// RoundTrip is the shortest that the kernel has measured on a TCP link, or 0 if it does not say.
+func RoundTrip(l Link) time.Duration {
+	info, err := unix.GetsockoptTCPInfo(l.Descriptor(), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return 0
+	}
+	return time.Duration(info.Min_rtt) * time.Microsecond
+}

@@ -8,11 +8,16 @@ import (
 )
 
 // On a one-way socket, no data carries the acknowledgements back, so the kernel sends a bare one for each small
-// frame. Within a host, that costs the ranks' own cores nearly as much as the frame did; so they are batched.
+// frame. That costs nearly as much as the frame did, so they are batched. Between hosts, the frames that await one
+// must fit in the sender's first congestion window.
 const (
-	smallFrame   = 32 << 10
-	framesPerAck = 4
+	smallFrame       = 32 << 10
+	smallRemoteFrame = 3 << 10
+	framesPerAck     = 4
 )
+
+// readAhead is how much a read of a header alone takes in beyond it, which spares a small payload a second read.
+const readAhead = 8 << 10
 
 // maxMove bounds one system call. macOS refuses one of 2 GiB or more.
 const maxMove = 1 << 30
@@ -22,7 +27,8 @@ type tcp struct {
 	direction      Direction
 	message        message
 	remote         *Remote
-	unacknowledged int // small frames read since the last acknowledgement that this end asked for
+	buffer, ahead  []byte // ahead is the part of buffer that has been read, and not yet passed on
+	unacknowledged int    // small frames read since the last acknowledgement that this end asked for
 }
 
 // NewTCP makes a link of a connection's socket. The caller still closes the connection.
@@ -40,6 +46,19 @@ func NewTCP(conn *net.TCPConn, direction Direction, remote *Remote) (Link, error
 func (t *tcp) Remote() *Remote { return t.remote }
 
 func (t *tcp) Move(head, body []byte) (int, error) {
+	if len(t.ahead) > 0 {
+		n := copy(head, t.ahead)
+		n += copy(body, t.ahead[n:])
+		t.ahead = t.ahead[n:]
+		return n, nil
+	}
+	readsAhead := t.direction == Incoming && len(body) == 0
+	if readsAhead {
+		if t.buffer == nil {
+			t.buffer = make([]byte, readAhead)
+		}
+		body = t.buffer
+	}
 	n, err := t.message.move(int(t.socket), t.direction, head, body[:min(len(body), maxMove)])
 	switch {
 	case wouldBlock(err):
@@ -49,10 +68,13 @@ func (t *tcp) Move(head, body []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
-	if t.remote == nil && t.direction == Incoming && len(head) > 0 && len(body) < smallFrame {
+	if t.direction == Incoming && len(head) > 0 && (n < smallRemoteFrame || t.remote == nil && len(body) < smallFrame) {
 		if t.unacknowledged++; t.unacknowledged == framesPerAck {
 			t.acknowledge()
 		}
+	}
+	if readsAhead && n > len(head) {
+		n, t.ahead = len(head), body[:n-len(head)]
 	}
 	return n, nil
 }
@@ -69,7 +91,7 @@ func (t *tcp) Park() (unix.PollFd, bool) {
 	if t.unacknowledged > 0 {
 		t.acknowledge() // the sender's congestion window may be waiting for it
 	}
-	return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLIN}, false
+	return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLIN}, len(t.ahead) > 0
 }
 
 func (t *tcp) Unpark(bool) {}

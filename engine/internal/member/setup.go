@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/schedule"
+	"silvic-net/engine/internal/wait"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
@@ -75,7 +75,7 @@ func (s *setUp) equip(config rendezvous.Config) error {
 	})
 	s.Runner, err = execute.NewRunner(execute.Config{
 		Topology: s.topology, Links: s.Links, Watch: s.watch, Bell: bell, MaxGather: config.Settings.MaxGatherBytes,
-		Crowded: rendezvous.OnHost(config.Roster, config.Rank) > runtime.NumCPU(),
+		Home: wait.NewHome(rendezvous.OnHost(config.Roster[:config.Rank+1], config.Rank)-1, rendezvous.OnHost(config.Roster, config.Rank)),
 	})
 	if err != nil {
 		s.release()
@@ -95,8 +95,7 @@ func (s *setUp) form() bool {
 	if !s.connect(to, from, true) {
 		return false
 	}
-	_, shared := s.Links.To(to[0]).(link.Lender)
-	own, all := ownFacts(s.meeting.GroupID(), s.watch.Roster[s.Rank], shared), make([]byte, s.World*factsSize)
+	own, all := ownFacts(s.meeting.GroupID(), s.watch.Roster[s.Rank], s.Links.To(to[0])), make([]byte, s.World*factsSize)
 	if !s.run(&call.Arguments{Kind: call.Allgather, In: own[:], Out: all}) {
 		return false
 	}

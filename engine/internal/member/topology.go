@@ -4,32 +4,57 @@ import (
 	"crypto/sha256"
 	"net"
 	"slices"
+	"time"
 
+	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
 )
 
 // facts is what each rank tells all others at set-up: its group's id, a hash of the host in its own address, and
-// whether it shares memory with the next rank.
+// how it reaches the next rank.
 type facts [factsSize]byte
 
 const (
 	hostAt    = len(wire.GroupID{})
-	sharedAt  = hostAt + 8
-	factsSize = sharedAt + 1
+	reachAt   = hostAt + 8
+	factsSize = reachAt + 1
 )
 
-func ownFacts(id wire.GroupID, address string, sharesWithNext bool) (f facts) {
+// The ways to reach the next rank.
+const (
+	byMemory byte = iota
+	byLoopback
+	byNearNetwork
+	byFarNetwork
+)
+
+// nearWithin is the longest round trip of a network on which the CPU is the limit.
+const nearWithin = 30 * time.Microsecond
+
+func reach(next link.Link) byte {
+	_, shared := next.(link.Lender)
+	switch roundTrip := link.RoundTrip(next); {
+	case shared:
+		return byMemory
+	case next.Remote() == nil:
+		return byLoopback
+	case 0 < roundTrip && roundTrip <= nearWithin:
+		return byNearNetwork
+	default:
+		return byFarNetwork
+	}
+}
+
+func ownFacts(id wire.GroupID, address string, next link.Link) (f facts) {
 	host, _, _ := net.SplitHostPort(address)
 	if host == "localhost" || host == "::1" {
 		host = "127.0.0.1"
 	}
 	sum := sha256.Sum256([]byte(host))
 	copy(f[:], id[:])
-	copy(f[hostAt:sharedAt], sum[:])
-	if sharesWithNext {
-		f[sharedAt] = 1
-	}
+	copy(f[hostAt:reachAt], sum[:])
+	f[reachAt] = reach(next)
 	return f
 }
 
@@ -40,21 +65,25 @@ func readFacts(all []byte) (ids []wire.GroupID, hosts *schedule.Hosts, allShared
 	var labels []int
 	firstOn := map[string]int{}
 	for f := range slices.Chunk(all, factsSize) {
-		host := string(f[hostAt:sharedAt])
+		host := string(f[hostAt:reachAt])
 		if _, known := firstOn[host]; !known {
 			firstOn[host] = len(ranks)
 		}
 		ranks, ids, labels = append(ranks, facts(f)), append(ids, wire.GroupID(f)), append(labels, firstOn[host])
 	}
-	allShared = true
+	links := map[byte]int{}
 	for rank, f := range ranks {
 		own, next := labels[rank], labels[(rank+1)%len(ranks)]
-		allShared = allShared && f[sharedAt] == 1
-		for other := 0; other < len(labels) && own != next && f[sharedAt] == 1; other++ {
+		links[f[reachAt]]++
+		for other := 0; other < len(labels) && own != next && f[reachAt] == byMemory; other++ {
 			if labels[other] == next {
 				labels[other] = own
 			}
 		}
 	}
-	return ids, schedule.NewHosts(labels), allShared
+	network := schedule.Far
+	if links[byNearNetwork] > links[byFarNetwork] {
+		network = schedule.Near
+	}
+	return ids, schedule.NewHosts(labels, network), links[byMemory] == len(ranks)
 }

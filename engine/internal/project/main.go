@@ -9,8 +9,10 @@ import (
 
 type layout struct{ hosts, ranksEach int }
 
-func table(slowdown float64, sizes []int, layouts ...layout) {
+func table(slowdown int, sizes []int, layouts ...layout) {
 	fmt.Printf("\nms for %v bytes, on a network %v times slower than the model's\n", sizes, slowdown)
+	network := schedule.Far
+	network.Stage, network.Byte = slowdown*network.Stage, slowdown*network.Byte
 	for _, l := range layouts {
 		labels := make([]int, l.hosts*l.ranksEach)
 		for rank := range labels {
@@ -18,7 +20,7 @@ func table(slowdown float64, sizes []int, layouts ...layout) {
 		}
 		fmt.Printf("| %d hosts of %d |", l.hosts, l.ranksEach)
 		for _, size := range sizes {
-			fmt.Printf(" %.3g |", schedule.NewHosts(labels).AllreduceCost(size).Nanoseconds(slowdown)/1e6)
+			fmt.Printf(" %.3g |", float64(network.Picoseconds(schedule.NewHosts(labels, schedule.Far).AllreduceCost(size)))/1e9)
 		}
 		fmt.Println()
 	}

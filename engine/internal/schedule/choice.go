@@ -129,7 +129,7 @@ func (t *Topology) gatherBelow() int {
 	case t.World == 2:
 		return 256<<10 + 1
 	case t.Shared:
-		return always
+		return max(32<<10/t.World+1, always)
 	default:
 		return max(min(32<<10, 512<<10/t.World), always)
 	}

@@ -1,15 +1,26 @@
 package schedule
 
-// The cost model picks the schedule between hosts. Its figures are fixed, so all ranks pick the same. They are those
-// of a cloud's network, and only their ratios matter.
-const (
-	stageNs   = 50_000 // one way across the network
-	byteNs    = 0.8    // through a host's interface, at 10 Gbit/s
-	messageNs = 2_000  // of a rank's CPU, to send or receive a frame
-	copyNs    = 0.1    // to copy or fold a byte within a host
-	// incast is the loss when many hosts send to one at once. It hands the largest calls to the ring.
-	incast = 1.05
+// Network holds the figures by which the cost model picks a schedule between hosts. Only their ratios matter. They are
+// whole picoseconds, so that no CPU's rounding can make one rank pick differently.
+type Network struct {
+	Stage   int // one way across it
+	Byte    int // through a host's interface
+	Message int // of a rank's CPU, to send or receive a frame
+}
+
+// The networks that the model knows. The ranks agree on one at set-up.
+var (
+	// Far is a cloud's network of 50 µs and 10 Gbit/s, where stages set the time.
+	Far = Network{Stage: 50e6, Byte: 800, Message: 2e6}
+	// Near has so little latency that the CPU's time for each message is the limit.
+	Near = Network{Stage: 5e6, Byte: 250, Message: 15e6}
 )
+
+// copyTime is that to copy or fold a byte within a host.
+const copyTime = 100
+
+// withIncast adds the loss when many hosts send to one at once. It hands the largest calls to the ring.
+func withIncast(bytes int) int { return bytes + bytes/20 }
 
 const (
 	// maxPeers is the most ranks that one schedule sends to. It bounds the descriptors that a rank needs.
@@ -21,15 +32,15 @@ const (
 
 // Cost is the model's estimate for a schedule.
 type Cost struct {
-	Stages   int     // network latencies, one after another
-	Bytes    float64 // through the busiest interface, one way
-	Messages int     // that the busiest rank sends, or waits for within its host
-	Copied   float64 // bytes that the busiest rank copies or folds
+	Stages   int // network latencies, one after another
+	Bytes    int // through the busiest interface, one way
+	Messages int // that the busiest rank sends, or waits for within its host
+	Copied   int // bytes that the busiest rank copies or folds
 }
 
-// Nanoseconds is the time that a schedule takes, on a network that is so many times slower than the model's.
-func (c Cost) Nanoseconds(slowdown float64) float64 {
-	return slowdown*(float64(c.Stages)*stageNs+c.Bytes*byteNs) + float64(c.Messages)*messageNs + c.Copied*copyNs
+// Picoseconds is the time that a schedule takes.
+func (n *Network) Picoseconds(c Cost) int {
+	return c.Stages*n.Stage + c.Bytes*n.Byte + c.Messages*n.Message + c.Copied*copyTime
 }
 
 func (c Cost) plus(d Cost) Cost {
@@ -38,14 +49,15 @@ func (c Cost) plus(d Cost) Cost {
 
 // cheapest keeps the choice that costs least so far.
 type cheapest[T any] struct {
-	choice T
-	cost   Cost
-	found  bool
+	network *Network
+	choice  T
+	cost    Cost
+	found   bool
 }
 
 func (c *cheapest[T]) offer(choice T, cost Cost) {
-	if !c.found || cost.Nanoseconds(1) < c.cost.Nanoseconds(1) {
-		*c = cheapest[T]{choice, cost, true}
+	if !c.found || c.network.Picoseconds(cost) < c.network.Picoseconds(c.cost) {
+		c.choice, c.cost, c.found = choice, cost, true
 	}
 }
 
@@ -74,16 +86,16 @@ func candidateRoutes(hosts int) (routes []route) {
 func (h *Hosts) exchangeCost(r route, total, longest int) (c Cost) {
 	world, hosts := len(h.ranks), h.count()
 	if r == ring {
-		return Cost{Stages: min(hosts, world-1), Bytes: float64(total) * float64(world-1) / float64(world), Messages: world - 1}
+		return Cost{Stages: min(hosts, world-1), Bytes: total * (world - 1) / world, Messages: world - 1}
 	}
 	for held := 1; held < hosts; held *= int(r) {
 		c.Stages++
 		c.Messages += min(int(r), (hosts+held-1)/held) - 1
 	}
 	// The largest host sends its part once for each of the others.
-	c.Bytes = float64(min(h.largest*longest, total)) * float64(hosts-1)
+	c.Bytes = min(h.largest*longest, total) * (hosts - 1)
 	if hosts > 2 {
-		c.Bytes *= incast
+		c.Bytes = withIncast(c.Bytes)
 	}
 	return c
 }
@@ -92,14 +104,14 @@ func (h *Hosts) exchangeCost(r route, total, longest int) (c Cost) {
 func (h *Hosts) treeCost(r route, bytes int) (c Cost) {
 	for span := 1; span < h.largest && r != ring; span *= fanOut {
 		children := min(fanOut, (h.largest+span-1)/span) - 1
-		c = c.plus(Cost{Messages: 2 * children, Copied: float64(children * bytes)})
+		c = c.plus(Cost{Messages: 2 * children, Copied: children * bytes})
 	}
 	return c
 }
 
 // bestRoute is the cheapest way to give every rank all ranks' parts.
 func (h *Hosts) bestRoute(total, longest int) (route, Cost) {
-	var best cheapest[route]
+	best := cheapest[route]{network: &h.network}
 	for _, r := range h.routes {
 		best.offer(r, h.exchangeCost(r, total, longest).plus(h.treeCost(r, total)))
 	}
@@ -108,31 +120,31 @@ func (h *Hosts) bestRoute(total, longest int) (route, Cost) {
 
 // bestReduction is the cheapest way to leave each rank with one reduced chunk.
 func (h *Hosts) bestReduction(total, longest int) (reduction, Cost) {
-	var best cheapest[reduction]
-	world, bytes := len(h.ranks), float64(total)
+	best := cheapest[reduction]{network: &h.network}
+	world := len(h.ranks)
 	best.offer(roundTheRing, Cost{
-		Stages: min(h.crossings, world-1), Bytes: float64(h.mostEntries) * bytes * float64(world-1) / float64(world),
-		Messages: world - 1, Copied: bytes,
+		Stages: min(h.crossings, world-1), Bytes: h.mostEntries * total * (world - 1) / world,
+		Messages: world - 1, Copied: total,
 	})
 	if world-1 <= maxPeers {
 		// The largest host sends, or receives, a chunk for each pair of its ranks and the others.
 		pairs := h.largest * (world - h.largest)
-		best.offer(direct, Cost{Stages: 1, Bytes: incast * float64(pairs*longest), Messages: world - 1, Copied: bytes})
+		best.offer(direct, Cost{Stages: 1, Bytes: withIncast(pairs * longest), Messages: world - 1, Copied: total})
 	}
 	if world > fanOut && world*longest <= maxRelayed {
 		best.offer(relayed, Cost{
-			Stages: 2, Bytes: incast * float64(2*h.largest*world*longest), Messages: 2 * teamCount(world), Copied: 2 * bytes,
+			Stages: 2, Bytes: withIncast(2 * h.largest * world * longest), Messages: 2 * teamCount(world), Copied: 2 * total,
 		})
 	}
 	return best.choice, best.cost
 }
 
 func (h *Hosts) bestAllreduce(total, longest int) (allreducePlan, Cost) {
-	var best cheapest[allreducePlan]
+	best := cheapest[allreducePlan]{network: &h.network}
 	world := len(h.ranks)
 	for _, r := range h.routes {
 		if r != ring && world*total <= maxGathered {
-			folding := Cost{Copied: float64((world - 1) * total)}
+			folding := Cost{Copied: (world - 1) * total}
 			best.offer(allreducePlan{gathered, r}, h.exchangeCost(r, world*total, total).plus(h.treeCost(r, total)).plus(folding))
 		}
 	}
@@ -147,22 +159,22 @@ func (h *Hosts) bestBroadcast(total int) (spread, route) {
 		spread
 		route
 	}
-	var best cheapest[choice]
-	hosts, bytes := h.count(), float64(total)
+	best := cheapest[choice]{network: &h.network}
+	hosts := h.count()
 	for _, r := range h.routes {
 		if r != ring && total <= MaxSlice {
 			// In each stage, a host that has the data sends it to all its peers.
 			c := h.exchangeCost(r, 0, 0)
-			c.Bytes = float64(c.Messages) * bytes
+			c.Bytes = c.Messages * total
 			best.offer(choice{inBarrier, r}, c.plus(h.treeCost(r, total)))
 		}
 	}
 	if hosts-1 <= maxPeers {
-		c := Cost{Stages: 2, Bytes: incast*bytes + float64(min(scatterSlice(total), total)), Messages: hosts - 1}
+		c := Cost{Stages: 2, Bytes: withIncast(total) + min(scatterSlice(total), total), Messages: hosts - 1}
 		best.offer(choice{spread: scattered}, c.plus(h.treeCost(route(hosts), total)))
 	}
 	_, barrier := h.bestRoute(0, 0)
-	chain := Cost{Stages: hosts - 1, Bytes: bytes + float64((hosts-2)*min(chainSliceBetweenHosts, total)), Messages: len(h.ranks)}
+	chain := Cost{Stages: hosts - 1, Bytes: total + (hosts-2)*min(chainSliceBetweenHosts, total), Messages: len(h.ranks)}
 	best.offer(choice{spread: chained}, barrier.plus(chain))
 	return best.choice.spread, best.choice.route
 }

@@ -49,12 +49,26 @@ const (
 // reduceDirectly has rank r fold chunk r by itself, from each rank's part in turn. That takes one stage, whatever the
 // number of ranks. The result lies in Out, shifted from where the chunk lies in In.
 func (b *Builder) reduceDirectly(s slicer, start foldStart, shift int) {
-	b.greet()
+	// The previous rank's part is folded last. To take it first, into scratch, opens the call without a greeting. That
+	// saves a frame and costs a copy, which pays unless frames go through shared memory.
+	last := b.World - 1
+	early := !b.Shared && last > 1
+	if !early && last > 1 {
+		b.greet()
+	}
 	for lane := range s.lanes {
 		b.stage(lane)
 		own := s.cut(b.chunk(b.Rank), lane)
-		sum, to := own.in(In), own.shift(shift).in(Out)
-		for distance := 1; distance < b.World; distance++ {
+		sum, to, kept := own.in(In), own.shift(shift).in(Out), Span{Scratch, lane * s.bytes, own.length}
+		if early {
+			b.send(b.rank(1), s.cut(b.chunk(b.rank(1)), lane).in(In))
+			b.receive(b.rank(-1), kept)
+		}
+		for distance := 1; distance <= last; distance++ {
+			if early && distance == last {
+				b.fold(sum, kept, to)
+				break
+			}
 			b.send(b.rank(-distance), s.cut(b.chunk(b.rank(-distance)), lane).in(In))
 			if start == ownLast && distance == 1 {
 				b.receive(b.rank(1), to)

@@ -41,7 +41,7 @@ func onHosts(world int, hostOf func(rank int) int) layout {
 	for rank := range hosts {
 		hosts[rank] = hostOf(rank)
 	}
-	return layout{Topology{World: world, Hosts: NewHosts(hosts)}, hosts}
+	return layout{Topology{World: world, Hosts: NewHosts(hosts, Far)}, hosts}
 }
 
 func spreadOut(world int) layout { return onHosts(world, func(rank int) int { return rank }) }
@@ -59,7 +59,9 @@ func layouts(world int) []layout {
 		onHosts(world, func(rank int) int { return max(rank+3-world, 0) }), // one large host, and two of one rank
 		onHosts(world, func(int) int { return random.IntN(1 + world/3) }),
 	}
-	if world <= maxDirect+1 {
+	near := spreadOut(world)
+	near.Hosts = NewHosts(near.hosts, Near)
+	if list = append(list, near); world <= maxDirect+1 {
 		list = append(list, layout{Topology: Topology{World: world, Shared: true}})
 	}
 	return list

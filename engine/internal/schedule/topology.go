@@ -51,6 +51,7 @@ type Hosts struct {
 	hostAt    []int // by position
 	starts    []int // the first position of each host, and then the number of ranks
 
+	network     Network
 	largest     int     // the most ranks on one host
 	consecutive bool    // every rank's position is its rank
 	crossings   int     // the links of the ring that join two hosts
@@ -59,9 +60,9 @@ type Hosts struct {
 }
 
 // NewHosts takes a label for each rank, which is equal for those of one host. It returns nil if all are equal.
-func NewHosts(labels []int) *Hosts {
+func NewHosts(labels []int, network Network) *Hosts {
 	world := len(labels)
-	h := &Hosts{positions: make([]int, world), starts: []int{0}}
+	h := &Hosts{network: network, positions: make([]int, world), starts: []int{0}}
 	placed := map[int]bool{}
 	for first, label := range labels {
 		if placed[label] {

@@ -8,7 +8,7 @@ import (
 	"silvic-net/engine/internal/watch"
 )
 
-// SpinFor is how long a wait retries before it sleeps, since to wake a thread costs as much as a hop.
+// SpinFor is the least that a wait retries before it sleeps, since to wake a thread costs as much as a hop.
 var SpinFor = 50 * time.Microsecond
 
 // offerCore lets another thread run, and returns the time at which the core came back.
@@ -18,84 +18,101 @@ var offerCore = func() time.Duration {
 }
 
 const (
-	// yieldEvery is how often a rank that should have its core to itself offers it all the same.
+	// A wait that ends within shortWait shows that the ranks are in a loop of calls, so the next may spin for as long.
+	shortWait = time.Millisecond
+	// yieldEvery is how often a rank that seems to have its core to itself offers it all the same.
 	yieldEvery = 4 * time.Microsecond
 	// switchTakes is the least that a yield takes if another thread ran.
-	switchTakes = 5 * time.Microsecond
-	// crowdedTurns is how many retries a rank that shares its core gets, since one yield can outlast SpinFor.
-	crowdedTurns = 16
+	switchTakes = 1500 * time.Nanosecond
 	// hogTakes is the least that a yield takes if the core went to a thread that computes on. Each such yield gives
-	// away a whole time slice, where a sleeper would be woken first; so spinning then stops for a while.
+	// away a whole time slice, where a sleeper would be woken first; so if that goes on, spinning stops for a while.
 	hogTakes = 2 * time.Millisecond
 	maxQuiet = time.Second
-	// patience is how many spins in a row may fail before the next ones are skipped.
+	// hogMemory is how many yields in a row must be quick before a busy thread is forgotten.
+	hogMemory = 8
+	// patience is how many waits in a row may be long before spins are skipped.
 	patience = 8
 	// maxSkips is the most waits that go straight to sleep before spinning is tried again.
 	maxSkips = 16
+	// napEvery is how often a rank that shares its core, and should not have to, sleeps in place of a spin.
+	napEvery = 5 * time.Millisecond
 )
 
 // Spinner decides whether a wait retries or sleeps.
 type Spinner struct {
-	Crowded bool // this host has more ranks than this rank has cores
+	Home Home
 
-	until     time.Duration // 0 if this wait does not spin
-	nextYield time.Duration
-	turns     int
+	began, until time.Duration // until is 0 if this wait does not spin
+	nextYield    time.Duration
 
-	switches   int // yields in a row at which another thread took the core
-	failures   int // spins in a row that ended in sleep
-	skips      int
-	quietUntil time.Duration
+	switches    int // yields in a row at which another thread took the core
+	nextNap     time.Duration
+	longWaits   int // in a row
+	skips       int
+	hogs        int // yields that a busy thread took, with few quick ones between
+	quickYields int
+	quietUntil  time.Duration
 }
 
 // Start opens a wait.
 func (s *Spinner) Start(now time.Duration) {
-	s.until, s.nextYield, s.turns = now+SpinFor, now+yieldEvery, 0
-	if s.skips > 0 || SpinFor == 0 || now < s.quietUntil {
+	s.began, s.until, s.nextYield = now, now+SpinFor, now+yieldEvery
+	if s.longWaits == 0 {
+		s.until = now + max(SpinFor, shortWait)
+	}
+	if s.switches > 0 || s.Home.crowded() {
+		s.nextYield = now
+	}
+	s.Home.visit(now)
+	// Two ranks that yield to each other can stay on one core while another idles. A sleeper is woken on the idle one.
+	nap := s.switches >= 2 && !s.Home.crowded() && now >= s.nextNap
+	if nap {
+		s.nextNap = now + napEvery
+	}
+	if nap || s.skips > 0 || SpinFor == 0 || now < s.quietUntil {
 		s.skips, s.until = max(s.skips-1, 0), 0
 	}
 }
 
 // Spin passes a moment, and reports whether to retry.
 func (s *Spinner) Spin(now time.Duration) bool {
-	switch {
-	case s.until == 0 || now >= s.until && (!s.Crowded || s.turns >= crowdedTurns):
+	if now >= s.until {
 		return false
-	case s.Crowded:
-		// Yield rather than spin hot: the peer that we await may need this core.
+	}
+	if now >= s.nextYield {
 		s.yield(now)
-		s.turns++
-	case now >= s.nextYield:
-		after := s.yield(now)
-		s.nextYield = after + yieldEvery
-		if s.switches++; after-now < switchTakes {
-			s.switches = 0
-		} else if s.switches == 2 {
-			// Two ranks that yield to each other can stay on one core while another idles. To sleep once lets the
-			// kernel wake this one elsewhere.
-			s.switches, s.skips = 0, 1
-		}
 	}
 	return true
 }
 
-// yield is offerCore, but stops the spinning if a busy thread took the offer.
-func (s *Spinner) yield(now time.Duration) time.Duration {
+// yield offers the core rather than spin hot, since the peer that we await may need it.
+func (s *Spinner) yield(now time.Duration) {
 	after := offerCore()
-	if took := after - now; took >= hogTakes {
-		s.until, s.quietUntil = 0, after+min(10*took, maxQuiet)
+	took := after - now
+	if s.switches, s.nextYield = s.switches+1, after; took < switchTakes {
+		s.switches = 0
+		if !s.Home.crowded() {
+			s.nextYield += yieldEvery
+		}
 	}
-	return after
+	if took < hogTakes {
+		if s.quickYields++; s.quickYields >= hogMemory {
+			s.hogs = 0
+		}
+		return
+	}
+	// One slow yield means little: a peer may be starting up, or folding a large buffer.
+	s.until, s.quickYields, s.hogs = 0, 0, min(s.hogs+1, 16)
+	s.quietUntil = after + min(hogTakes*(1<<(s.hogs-1)-1), maxQuiet)
 }
 
-// Finish closes a wait, and says whether it ended without a sleep.
-func (s *Spinner) Finish(succeeded bool) {
+// Finish closes a wait, given the time of its last attempt.
+func (s *Spinner) Finish(now time.Duration) {
 	switch {
-	case s.until == 0:
-	case succeeded:
-		s.failures = 0
-	default:
-		s.failures++
-		s.skips = min(max(s.failures-patience, 0), maxSkips)
+	case now-s.began < shortWait:
+		s.longWaits, s.skips = 0, 0
+	case s.until > 0:
+		s.longWaits++
+		s.skips = min(max(s.longWaits-patience, 0), maxSkips)
 	}
 }

@@ -15,8 +15,8 @@ type simulatedCore struct {
 	yields     int
 }
 
-func simulate(t *testing.T, crowded bool, yieldTakes time.Duration) *simulatedCore {
-	c := &simulatedCore{Spinner: Spinner{Crowded: crowded}, now: time.Hour, yieldTakes: yieldTakes}
+func simulate(t *testing.T, yieldTakes time.Duration) *simulatedCore {
+	c := &simulatedCore{now: time.Hour, yieldTakes: yieldTakes}
 	usual := offerCore
 	t.Cleanup(func() { offerCore = usual })
 	offerCore = func() time.Duration {
@@ -27,65 +27,68 @@ func simulate(t *testing.T, crowded bool, yieldTakes time.Duration) *simulatedCo
 	return c
 }
 
-const never = 1 << 20
-
-// await waits for data that takes so many retries to come, and returns how many it made.
-func (c *simulatedCore) await(needed int) (retries int) {
-	c.Start(c.now)
-	for ; retries < needed && c.Spin(c.now); retries++ {
+// await waits for data that takes some time to come, and returns how long it spun.
+func (c *simulatedCore) await(takes time.Duration) (spun time.Duration) {
+	began := c.now
+	for c.Start(began); c.now < began+takes && c.Spin(c.now); {
 		c.now += time.Microsecond
 	}
-	c.Finish(retries == needed)
-	return retries
+	spun, c.now = c.now-began, max(c.now, began+takes)
+	c.Finish(c.now)
+	return spun
 }
 
-func TestARankWithItsOwnCoreSpinsFor50MicrosecondsAndOffersTheCore(t *testing.T) {
-	c := simulate(t, false, 0)
-	require.Equal(t, 50, c.await(never))
+func TestAWaitSpinsFor50MicrosecondsOrAfterAShortOneForAMillisecond(t *testing.T) {
+	c := simulate(t, 0)
+	c.await(time.Second)
+	c.yields = 0
+	require.Equal(t, 50*time.Microsecond, c.await(time.Second))
 	require.EqualValues(t, SpinFor/yieldEvery, c.yields)
+	require.Equal(t, 50*time.Microsecond, c.await(300*time.Microsecond))
+	require.Equal(t, time.Millisecond, c.await(time.Second))
 }
 
-func TestARankThatSharesItsCoreYieldsAtEveryRetry(t *testing.T) {
-	c := simulate(t, true, SpinFor)
-	require.Equal(t, crowdedTurns, c.await(never))
-	require.Equal(t, crowdedTurns, c.yields)
-}
-
-func TestARankThatKeepsLosingItsOwnCoreSleepsOnce(t *testing.T) {
-	c := simulate(t, false, switchTakes)
-	require.Equal(t, 10, c.await(10))
-	require.Zero(t, c.await(1))
-	require.Equal(t, 1, c.await(1))
-}
-
-func TestSpinningPausesAfterABusyThreadTookTheCore(t *testing.T) {
-	for took, quiet := range map[time.Duration]time.Duration{hogTakes: 10 * hogTakes, time.Minute: maxQuiet} {
-		c := simulate(t, true, took)
-		require.Equal(t, 1, c.await(never))
-		c.now += quiet - 2*time.Microsecond
-		require.Zero(t, c.await(1))
-		c.now += time.Microsecond
-		require.Equal(t, 1, c.await(1))
+func TestARankThatSharesItsCoreYieldsAtEveryRetryAndSleepsNowAndThen(t *testing.T) {
+	c := simulate(t, 9*time.Microsecond)
+	c.await(100 * time.Microsecond)
+	require.Equal(t, 10, c.yields)
+	naps := 0
+	for until := c.now + 3*napEvery; c.now < until; {
+		if c.await(100*time.Microsecond) == 0 {
+			naps++
+		}
 	}
+	require.Equal(t, 3, naps)
 }
 
-func TestSpinsThatKeepFailingAreSkippedUntilOneSucceeds(t *testing.T) {
-	c := simulate(t, false, 0)
+func TestSpinningPausesOnlyWhileABusyThreadKeepsTakingTheCore(t *testing.T) {
+	c := simulate(t, hogTakes)
+	c.await(time.Millisecond)
+	c.yieldTakes = 0
+	require.Equal(t, 40*time.Microsecond, c.await(40*time.Microsecond))
+
+	c.yieldTakes, c.yields = hogTakes, 0
+	for until := c.now + 10*time.Second; c.now < until; {
+		c.await(100 * time.Microsecond)
+	}
+	require.Less(t, c.yields, 25)
+	c.yieldTakes, c.now = 0, c.now+maxQuiet
+	c.await(40 * time.Microsecond) // which may be a nap
+	require.Equal(t, 40*time.Microsecond, c.await(40*time.Microsecond))
+}
+
+func TestSpinsAreSkippedWhileWaitsStayLong(t *testing.T) {
+	c := simulate(t, 0)
 	for range patience + 1 {
-		require.Positive(t, c.await(never))
+		require.Positive(t, c.await(time.Second))
 	}
-	for failure := 1; failure < 2*maxSkips; failure++ {
+	for long := 1; long < 2*maxSkips; long++ {
 		skipped := 0
-		for c.await(never) == 0 {
+		for c.await(time.Second) == 0 {
 			skipped++
 		}
-		require.Equal(t, min(failure, maxSkips), skipped)
+		require.Equal(t, min(long, maxSkips), skipped)
 	}
-	for range maxSkips {
-		require.Zero(t, c.await(1))
-	}
-	require.Equal(t, 1, c.await(1))
-	for range patience {
-		require.Positive(t, c.await(never))
-	}
+	require.Zero(t, c.await(time.Microsecond))
+	require.Positive(t, c.await(time.Second))
 }
