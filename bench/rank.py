@@ -37,6 +37,11 @@ class Mpi:
             return self.comm.Barrier, np.asarray
         if collective == "broadcast":
             return functools.partial(self.comm.Bcast, a), lambda _: a
+        if collective == "ping_pong":
+            return measure.ping_pong(self.rank, self.comm.Send, self.comm.Recv, a)
+        if collective == "alltoall":
+            out = np.empty_like(a)
+            return functools.partial(self.comm.Alltoall, a, out), lambda _: out
         if collective == "allgather":
             out = np.empty(self.world_size * len(a), a.dtype)
             return functools.partial(self.comm.Allgather, a, out), lambda _: out

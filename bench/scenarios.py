@@ -51,6 +51,9 @@ ON_ONE_HOST: list[Scenario] = [
         ALLREDUCE[:1],
     ),
     Comparison("ray", "2 Ray actors", 2, IN_RAY, ALLREDUCE),
+    *on_both(
+        "ping-pong", "a round trip of messages", 2, [Case("ping_pong", n) for n in SIZES[:-1]]
+    ),
     *on_both("gap", "with 1 ms of computing between calls", 2, GAPS),
     *on_both("growth", "large buffers", 2, [Case("allreduce", n << 20) for n in (16, 160)]),
     *on_both("float32", "float32", 2, [Case("allreduce", size, "float32") for size in SIZES]),
@@ -103,6 +106,7 @@ BETWEEN_HOSTS: list[Scenario] = [
         for collective in ("broadcast", "allgather", "reduce_scatter")
         for layout in ((8, 1), (4, 4))
     ),
+    on_slow_network("alltoall", 8),
     unshaped(2),
     unshaped(4),
     Program(

@@ -11,11 +11,14 @@ type Op uint8
 
 // The operators. Max and Min propagate NaN, and order -0 below +0.
 const (
-	Sum  = Op(reduce.Sum)
-	Max  = Op(reduce.Max)
-	Min  = Op(reduce.Min)
-	Prod = Op(reduce.Prod)
-	Mean = Op(reduce.Mean) // of floats: the sum, divided once
+	Sum    = Op(reduce.Sum)
+	Max    = Op(reduce.Max)
+	Min    = Op(reduce.Min)
+	Prod   = Op(reduce.Prod)
+	Mean   = Op(reduce.Mean)   // of floats: the sum, divided once
+	BitAnd = Op(reduce.BitAnd) // of integers and bools, like the next two
+	BitOr  = Op(reduce.BitOr)
+	BitXor = Op(reduce.BitXor)
 )
 
 // Reduces reports whether the operator is defined for a type.
@@ -29,20 +32,22 @@ type DType uint8
 
 // The element types.
 const (
-	Opaque   = DType(reduce.Opaque) // bytes of a type that is only moved
-	Bool     = DType(reduce.Bool)
-	Int8     = DType(reduce.Int8)
-	Int16    = DType(reduce.Int16)
-	Uint8    = DType(reduce.Uint8)
-	Uint16   = DType(reduce.Uint16)
-	Uint32   = DType(reduce.Uint32)
-	Uint64   = DType(reduce.Uint64)
-	Float16  = DType(reduce.Float16)
-	BFloat16 = DType(reduce.BFloat16)
-	Float32  = DType(reduce.Float32)
-	Float64  = DType(reduce.Float64)
-	Int32    = DType(reduce.Int32)
-	Int64    = DType(reduce.Int64)
+	Opaque     = DType(reduce.Opaque) // bytes of a type that is only moved
+	Bool       = DType(reduce.Bool)
+	Int8       = DType(reduce.Int8)
+	Int16      = DType(reduce.Int16)
+	Uint8      = DType(reduce.Uint8)
+	Uint16     = DType(reduce.Uint16)
+	Uint32     = DType(reduce.Uint32)
+	Uint64     = DType(reduce.Uint64)
+	Float16    = DType(reduce.Float16)
+	BFloat16   = DType(reduce.BFloat16)
+	Float32    = DType(reduce.Float32)
+	Float64    = DType(reduce.Float64)
+	Int32      = DType(reduce.Int32)
+	Int64      = DType(reduce.Int64)
+	Complex64  = DType(reduce.Complex64) // with Sum and Mean alone, like Complex128
+	Complex128 = DType(reduce.Complex128)
 )
 
 // Kind is the collective of a [Call].
@@ -67,6 +72,24 @@ const (
 	KindAllgatherObject = Kind(call.AllgatherObject)
 	// KindBroadcastObject is the same again, with a root.
 	KindBroadcastObject = Kind(call.BroadcastObject)
+	// KindReduce is KindAllreduce with a result on the root alone. The others' Out is ignored.
+	KindReduce = Kind(call.Reduce)
+	// KindGather is KindAllgather with a result on the root alone. The others' Out is ignored.
+	KindGather = Kind(call.Gather)
+	// KindScatter copies block r of the root's In to rank r's Out. The others' In is ignored, and Shape is that of Out.
+	KindScatter = Kind(call.Scatter)
+	// KindAlltoall copies block r of each rank's In to that rank's block of rank r's Out.
+	KindAlltoall = Kind(call.Alltoall)
+	// KindAlltoallv is the same for blocks of any lengths. Counts has their bytes, and Shape is that of one of their rows.
+	KindAlltoallv = Kind(call.Alltoallv)
+	// KindGatherObject is KindAlltoallv with one block from each rank, for the root.
+	KindGatherObject = Kind(call.GatherObject)
+	// KindScatterObject is KindAlltoallv with blocks from the root alone.
+	KindScatterObject = Kind(call.ScatterObject)
+	// KindAllreduceMany reduces each of Members in place, to the bits that KindAllreduce would give it.
+	KindAllreduceMany = Kind(call.AllreduceMany)
+	// KindBroadcastMany copies the root's Members over the others'.
+	KindBroadcastMany = Kind(call.BroadcastMany)
 )
 
 // Call describes a collective over untyped memory. It is for language bindings: see [TCPCollective.Start].
@@ -90,6 +113,14 @@ type Call struct {
 	// two native uint64 for each rank: the offset of its block, and the length. Offsets into allocated memory are
 	// multiples of 64. The root of a KindBroadcastObject must not read its own block.
 	Allocate func(size int) ([]byte, error)
+	// Members are the arrays of a call on many. They must not overlap.
+	Members []Member
+}
+
+// Member is one array of a call on many.
+type Member struct {
+	DType DType
+	Data  []byte
 }
 
 // copyTo assigns field by field, since to build a whole struct and copy it shows in the time of a small call.
@@ -97,6 +128,9 @@ func (c *Call) copyTo(a *call.Arguments) {
 	a.Kind, a.Op, a.DType, a.In, a.Out = wire.Kind(c.Kind), reduce.Op(c.Op), reduce.DType(c.DType), c.In, c.Out
 	a.Shape, a.Layout, a.Root, a.Counts = c.Shape, c.Layout, c.Root, c.Counts
 	a.Fold, a.Stride, a.Parts, a.Allocate = c.Fold, c.Stride, c.Parts, c.Allocate
+	for _, m := range c.Members {
+		a.Members = append(a.Members, call.Member{DType: reduce.DType(m.DType), Data: m.Data})
+	}
 }
 
 // Progress is the state of a call that has not failed.

@@ -1,7 +1,5 @@
 package engine
 
-import "unsafe"
-
 // Collective is what a distributed trainer needs of its network. All ranks make the same calls, in the same order,
 // with buffers of the same length. After an error, the contents of the buffer are unspecified.
 type Collective interface {
@@ -20,17 +18,6 @@ type Collective interface {
 }
 
 var _ Collective = (*TCPCollective)(nil)
-
-// Number lists the element types of [Allreduce].
-type Number interface {
-	float32 | float64 | int32 | int64
-}
-
-// Allreduce reduces data over the ranks, in place.
-func Allreduce[T Number](c *TCPCollective, data []T, op Op) error {
-	buffer := asBytes(data)
-	return c.do(&Call{Kind: KindAllreduce, Op: op, DType: dtypeOf[T](), In: buffer, Out: buffer})
-}
 
 // AllreduceSumF64 implements [Collective].
 func (c *TCPCollective) AllreduceSumF64(data []float64) error { return Allreduce(c, data, Sum) }
@@ -60,22 +47,4 @@ func (c *TCPCollective) do(call *Call) error {
 		progress, err = c.Resume(nil)
 	}
 	return err
-}
-
-func asBytes[T Number](data []T) []byte {
-	var element T
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), len(data)*int(unsafe.Sizeof(element)))
-}
-
-func dtypeOf[T Number]() DType {
-	switch any(T(0)).(type) {
-	case float32:
-		return Float32
-	case float64:
-		return Float64
-	case int32:
-		return Int32
-	default:
-		return Int64
-	}
 }

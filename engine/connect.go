@@ -37,19 +37,23 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 	}
 
 	m, notice := member.Join(ctx, claim, rendezvous.Config{
-		Rank: rank, Roster: roster, Token: token, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
+		Rank: rank, Addresses: roster, Roster: roster, Token: token, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
 		Settings: wire.Settings{
 			World: len(roster), MaxGatherBytes: options.MaxGatherBytes, TCPOnly: options.TCPOnly, RingOnly: options.RingOnly,
 			Unpacked: options.Uncompressed,
 		},
 	}, options.ConnectTimeout)
 	if m == nil {
-		return nil, noticeError(notice, rank, 0)
+		return nil, connectError(notice, rank)
 	}
 	m.Runner.SetTimeout(options.Timeout)
+	return newCollective(m), nil
+}
+
+func newCollective(m *member.Member) *TCPCollective {
 	c := &TCPCollective{member: m}
 	runtime.SetFinalizer(c, func(c *TCPCollective) { go c.Close() }) //nolint:errcheck // It is always nil.
-	return c, nil
+	return c
 }
 
 func checkRoster(rank int, addresses []string) (watch.Roster, error) {

@@ -215,6 +215,16 @@ func TestLaterGroupsShareThePortsOfOpenOnesAndOutliveThem(t *testing.T) {
 	require.NoError(t, free.Close())
 }
 
+func TestAPortIsSharedOnlyIfItsSocketTakesWhatPeersDial(t *testing.T) {
+	listeners, addresses := bindOnHosts(t, []int{0, 1}, 21020)
+	joinAll(t, listeners, addresses, Options{})
+	_, err := BindAdvertised("0.0.0.0", loopbackHost(2), 21020)
+	requireError(t, err, Rendezvous, -1, "already in use")
+	shared, err := BindAdvertised("0.0.0.0", loopbackHost(1), 21020)
+	require.NoError(t, err)
+	require.NoError(t, shared.Close())
+}
+
 func TestARankOfAnOldAttemptIsRefused(t *testing.T) {
 	var log logBuffer
 	listeners, addresses := bindAll(t, 5, "127.0.0.1")

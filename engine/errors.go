@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 
+	"silvic-net/engine/internal/execute"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -25,7 +26,7 @@ type Error struct {
 	Cause Cause
 	Rank  int    // the rank that reports it, or -1 if there is none yet
 	Peer  int    // the rank at fault, or -1 if there is no single one
-	Call  uint64 // the number of the call that failed, from 1; or 0 outside calls
+	Call  uint64 // the number of the call that failed, from 1; or 0 outside calls, as for a message
 
 	message string
 }
@@ -36,16 +37,24 @@ func usage(format string, args ...any) *Error {
 	return &Error{Cause: Usage, Rank: wire.Nobody, Peer: wire.Nobody, message: fmt.Sprintf(format, args...)}
 }
 
-// noticeError is how a notice looks from one rank, in a call or, if that is 0, during set-up.
-func noticeError(notice wire.Notice, rank int, call uint64) *Error {
-	e := &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, Call: call}
-	if call > 0 {
-		e.message = fmt.Sprintf("rank %d: call %d failed: %s", rank, call, notice.Text)
-		return e
+// endingError is how the end of a group looks from one rank.
+func endingError(ending *execute.Ending, rank int) *Error {
+	what := "a message failed"
+	if ending.Number > 0 {
+		what = fmt.Sprintf("call %d failed", ending.Number)
 	}
-	if e.Cause != Aborted {
-		e.Cause = Rendezvous
-	}
-	e.message = fmt.Sprintf("rank %d: the ring did not form: %s", rank, notice.Text)
+	e := noticeError(ending.Notice, rank, what)
+	e.Call = ending.Number
 	return e
+}
+
+func connectError(notice wire.Notice, rank int) *Error {
+	if notice.Cause != wire.Aborted {
+		notice.Cause = wire.Rendezvous
+	}
+	return noticeError(notice, rank, "the ring did not form")
+}
+
+func noticeError(notice wire.Notice, rank int, what string) *Error {
+	return &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, message: fmt.Sprintf("rank %d: %s: %s", rank, what, notice.Text)}
 }

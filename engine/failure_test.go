@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"silvic-net/engine/internal/call"
-	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -124,13 +124,13 @@ func TestAPeerThatLeavesLessThanAStrideInSharedMemoryIsLost(t *testing.T) {
 	_, err := group[2].member.Links.To(0).Move(header[:], make([]byte, 24))
 	require.NoError(t, err)
 	cut(t, group[2], 0)
-	requireError(t, group[0].do(&request), PeerLost, 2, "broke (EOF)")
+	requireError(t, group[0].do(&request), PeerLost, -1, "rank 2", "broke (EOF)")
 }
 
 func TestABrokenDataLinkBetweenLiveRanksNamesItsEnds(t *testing.T) {
 	group := newGroup(t, 2, Options{TCPOnly: true})
 	cut(t, group[0], 1)
-	requireError(t, sumOf(group[1], 1), PeerLost, 0, "the connection between rank 1 and rank 0")
+	requireError(t, sumOf(group[1], 1), PeerLost, -1, "the connection between rank 1 and rank 0")
 }
 
 func TestAPanicInACallFailsTheGroupAndNotTheProcess(t *testing.T) {
@@ -161,15 +161,15 @@ func (b *logBuffer) count(text string) int {
 func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
 
 func TestALongWaitLogsTheLateRankOnce(t *testing.T) {
-	defer func(usual time.Duration) { execute.WarnAfter = usual }(execute.WarnAfter)
-	execute.WarnAfter = 20 * time.Millisecond
+	defer func(usual time.Duration) { watch.WarnAfter = usual }(watch.WarnAfter)
+	watch.WarnAfter = 20 * time.Millisecond
 	var log logBuffer
 	group := newGroup(t, 3, Options{Logger: log.logger()})
 	const warning = "is alive but has not started call 1"
 	allSucceed(t, together(3, func(r int) error {
 		if r == 2 {
 			assert.Eventually(t, func() bool { return log.count(warning) == 2 }, deadline, time.Millisecond)
-			time.Sleep(10 * execute.WarnAfter)
+			time.Sleep(10 * watch.WarnAfter)
 		}
 		return sumOf(group[r], 1)
 	}))

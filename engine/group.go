@@ -9,7 +9,7 @@ import (
 	"silvic-net/engine/internal/member"
 )
 
-// TCPCollective is one rank's membership of a group. Its calls run one at a time, in the order in which they were
+// TCPCollective is one rank's membership of a group. Its collectives run one at a time, in the order in which they were
 // made. A second blocking call at once is an error that aborts the group. Its other methods may be called from anywhere.
 type TCPCollective struct {
 	member  *member.Member
@@ -55,7 +55,7 @@ func (c *TCPCollective) Close() error {
 // otherwise hide this process's death from its peers.
 func (c *TCPCollective) Descriptors() []int { return c.member.Descriptors() }
 
-// public turns an error of the queue into an *Error.
+// public turns an error of the queue or the mailbox into an *Error.
 func (c *TCPCollective) public(err error) error {
 	if err == nil {
 		return nil
@@ -69,7 +69,7 @@ func (c *TCPCollective) public(err error) error {
 	if !ok {
 		return usage("%v", err)
 	}
-	e := noticeError(ending.Notice, c.Rank(), ending.Number)
+	e := endingError(ending, c.Rank())
 	if c.closed.Load() {
 		e = usage("rank %d: the group is closed", c.Rank())
 	}

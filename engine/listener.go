@@ -22,30 +22,31 @@ func Bind(host string, ports ...int) (*Listener, error) {
 		return nil, usage("peers cannot dial %q: bind this host's own address, or use bind_advertised "+
 			"(BindAdvertised in Go) to listen everywhere and advertise one", host)
 	}
-	return bind(host, ports, func(bound *net.TCPAddr) string { return bound.String() })
+	return bind(host, host, ports, func(bound *net.TCPAddr) string { return bound.String() })
 }
 
 // BindAdvertised is like [Bind], but tells peers to dial another address, "host" or "host:port". The host to listen
 // on may be "0.0.0.0" or "::".
 func BindAdvertised(host, advertised string, ports ...int) (*Listener, error) {
 	if whole, err := rendezvous.CleanAddress(advertised); err == nil {
-		return bind(host, ports, func(*net.TCPAddr) string { return whole })
+		name, _, _ := net.SplitHostPort(whole)
+		return bind(host, name, ports, func(*net.TCPAddr) string { return whole })
 	}
 	name := rendezvous.CleanHost(advertised)
 	if !rendezvous.IsHost(name) {
 		return nil, usage("cannot advertise %q: give a host, or a host:port, that peers can dial", advertised)
 	}
-	return bind(host, ports, func(bound *net.TCPAddr) string { return net.JoinHostPort(name, strconv.Itoa(bound.Port)) })
+	return bind(host, name, ports, func(bound *net.TCPAddr) string { return net.JoinHostPort(name, strconv.Itoa(bound.Port)) })
 }
 
-func bind(host string, ports []int, advertise func(bound *net.TCPAddr) string) (*Listener, error) {
+func bind(host, advertised string, ports []int, advertise func(bound *net.TCPAddr) string) (*Listener, error) {
 	if err := rendezvous.CheckPorts(ports); err != nil {
 		return nil, usage("%v", err)
 	}
 	if host = rendezvous.CleanHost(host); !rendezvous.IsHost(host) && !rendezvous.IsWildcard(host) {
 		return nil, usage("cannot listen on %q: give a host name or an IP address, and any port separately", host)
 	}
-	claim, err := rendezvous.Listen(host, ports)
+	claim, err := rendezvous.Listen(host, advertised, ports)
 	if err != nil {
 		return nil, &Error{Cause: Rendezvous, Rank: wire.Nobody, Peer: wire.Nobody, message: err.Error()}
 	}

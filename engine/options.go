@@ -15,7 +15,7 @@ type Options struct {
 	// HeartbeatTimeout is how long a rank's process may be silent before it is lost. A rank that only computes is
 	// never silent. The default is a minute.
 	HeartbeatTimeout time.Duration
-	// MaxGatherBytes bounds what AllgatherBytes holds. All ranks must give the same. The default is 8 GiB.
+	// MaxGatherBytes bounds a result whose size the peers choose. All ranks must give the same. The default is 8 GiB.
 	MaxGatherBytes int64
 	// TCPOnly keeps ranks of one host from using shared memory. All ranks must give the same.
 	TCPOnly bool

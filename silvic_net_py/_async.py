@@ -1,4 +1,4 @@
-"""The futures of async calls, which the engine runs in order without the GIL."""
+"""The futures of async calls, which the engine runs without the GIL."""
 
 import asyncio
 import concurrent.futures
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from . import _native, _shim
 from ._errors import SilvicError
 from ._holds import Hold
-from ._prepare import Prepared, Write
+from ._prepared import Ready, Use
 
 if TYPE_CHECKING:
     from ._member import Member
@@ -59,9 +59,16 @@ class Future(concurrent.futures.Future[_T]):
 
 class _Unfinished(NamedTuple):
     group: "Member"
-    call: Prepared
+    call: Ready
+    uses: list[Use]
     hold: Hold
     future: Future[Any]
+
+    def add_to_counts(self, change: int) -> None:
+        """Keeps the fast path from the calls that must be checked against this one."""
+        self.group._async_pending += change
+        if any(use.copies_back or use.is_message for use in self.uses):
+            self.group._checks_pending += change
 
 
 class Pending:
@@ -74,17 +81,20 @@ class Pending:
         self._calls: dict[int, _Unfinished] = {}  # by id
         self._thread: threading.Thread | None = None
 
-    def unfinished(self) -> list[Write]:
-        """The calls whose results are not yet in the caller's buffers."""
-        return [entry.call.write() for entry in self._calls.copy().values()] if self._calls else []
+    def unfinished(self) -> list[Use]:
+        """What the calls that are not over yet do with their buffers."""
+        return (
+            [u for entry in self._calls.copy().values() for u in entry.uses] if self._calls else []
+        )
 
-    def add(self, group: "Member", call: Prepared) -> Future[Any]:
+    def add(self, group: "Member", call: Ready) -> Future[Any]:
         """Submits a call, and holds its buffers until it is over."""
         future: Future[Any] = Future(self)
         with self._lock:
             call_id = next(self._ids)
-            self._calls[call_id] = _Unfinished(group, call, call.hold(for_good=True), future)
-            group._copies_pending += call.copies_back
+            entry = _Unfinished(group, call, call.uses(), call.hold(for_good=True), future)
+            self._calls[call_id] = entry
+            entry.add_to_counts(1)
             try:
                 call.submit(group, call_id)
                 if self._thread is None:
@@ -97,13 +107,14 @@ class Pending:
                     _native.abort(self.handle, f"it was interrupted by {type(error).__name__}")
                 self._forget(call_id)
                 raise
-        self.settle_from_callback(future)  # now, since torch's callbacks wait for it inside C++
+        if not call.is_message:
+            self.settle_from_callback(future)  # now, since torch's callbacks wait for it inside C++
         return future
 
     def _forget(self, call_id: int) -> None:
         with self._lock:
             entry = self._calls.pop(call_id)
-            entry.group._copies_pending -= entry.call.copies_back
+            entry.add_to_counts(-1)
         entry.hold.release()
 
     def settle_from_callback(self, future: Future[Any], deadline: float = math.inf) -> None:
@@ -123,7 +134,7 @@ class Pending:
 
     def _settle_next(self) -> None:
         """Waits a moment for a call to end, and settles its future."""
-        call_id, ticket, logs_pending = _shim.collect(self.handle)
+        call_id, ticket, sender, logs_pending = _shim.collect(self.handle)
         if logs_pending:
             _native.forward_logs()
         with self._lock:
@@ -131,9 +142,9 @@ class Pending:
                 call_id = min(self._calls, default=0)
             if call_id not in self._calls:
                 return
-            group, call, _, future = self._calls[call_id]
+            group, call, _, _, future = self._calls[call_id]
         try:
-            outcome = group._explain(ticket) if ticket else call.finish()
+            outcome = group._explain(ticket) if ticket else call.result(sender)
         except Exception as error:
             outcome = error
         self._forget(call_id)  # only now, since it was unfinished while its result was copied back

@@ -1,17 +1,19 @@
-"""The group's collectives."""
+"""The group, and its collectives."""
 
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
-from . import _blocks, _native, _objects, _options, _prepare, _shim
+from . import _blocks, _many, _objects, _options, _prepare, _shim
 from ._async import Future
 from ._buffers import Array
+from ._errors import CollectiveError
 from ._fast_path import fast_path
 from ._member import Member, collective
+from ._messages import Messenger
 from ._names import Kind
-from ._rendezvous import Forming, Listener
+from ._rendezvous import Connecting, Listener, Splitting
 
 _T = TypeVar("_T")
 _Out = TypeVar("_Out")
@@ -25,8 +27,8 @@ def _new_chunk(group: Member, a: Array) -> Array:
     return np.empty(_prepare.chunk_length(a.size, group._rank, group._world_size), a.dtype)
 
 
-class TcpCollective(Member):
-    """One rank's membership of a group. All ranks make the same calls, in the same order.
+class TcpCollective(Messenger):
+    """One rank's membership of a group. All ranks make the same collectives, in the same order.
 
     Get one from `get_group`, `spawn` or `TcpCollective.connect`.
     """
@@ -56,14 +58,34 @@ class TcpCollective(Member):
         `connect_timeout`, `heartbeat_timeout`, `transport`, `algorithm`, `compress` and
         `max_gather_bytes`.
         """
-        forming = Forming(listener, rank, addresses, token, _options.Options.parse(options))
-        try:
-            while not forming.poll():
-                _native.on_pause(forming.handle.number)
-        except BaseException as error:
-            forming.give_up(f"it was interrupted by {type(error).__name__}")
-            raise
+        forming = Connecting(listener, rank, addresses, token, _options.Options.parse(options))
+        forming.wait()
         return cls(forming)
+
+    @collective
+    def split(self, color: int | None, key: int = 0) -> Self | None:
+        """Returns a new group of the ranks with this color, ordered by `key` and then by rank.
+
+        A rank whose color is None gets None. The new group has this one's options, and is closed
+        on its own.
+        """
+        most = 2**63 - 1
+        if color is not None:
+            color = int(color) if isinstance(color, bool | np.bool_) else color
+            color = _options.integer("color", color, -most, most)
+        key = _options.integer("key", key, -most, most)
+        forming = Splitting(self._number, color, key, self._address, self._timeout)
+        try:
+            forming.wait()
+        except CollectiveError as error:
+            if error.call:  # it is this group's, and not the new one's
+                self._note_error(error)
+            raise
+        if color is None:
+            forming.handle.close()
+            return None
+        self._children.add(child := type(self)(forming))
+        return child
 
     @overload
     def allreduce(self, a: _T, op: str = "sum", *, out: None = None) -> _T: ...
@@ -72,8 +94,11 @@ class TcpCollective(Member):
     @fast_path(Kind.ALLREDUCE)
     @collective
     def allreduce(self, a: object, op: str = "sum", *, out: object = None) -> object:
-        """Reduces `a` over the ranks, in place or into `out`, and returns what it wrote to."""
-        return self._run(_prepare.allreduce, a, op, out)
+        """Reduces `a` over the ranks, in place or into `out`, and returns what it wrote to.
+
+        `a` may also be a dict, list or tuple of arrays, which are reduced in place.
+        """
+        return self._run(_many.allreduce, a, op, out)
 
     @collective
     def allreduce_async(self, a: object, op: str = "sum", *, out: object = None) -> Future[Any]:
@@ -81,7 +106,7 @@ class TcpCollective(Member):
 
         Leave the buffers alone until then. Calls run in the order made, whether async or not.
         """
-        return self._queue(_prepare.allreduce, a, op, out)
+        return self._queue(_many.allreduce, a, op, out)
 
     @collective
     def allreduce_sum_f64(self, a: _T) -> _T:
@@ -104,8 +129,11 @@ class TcpCollective(Member):
     @fast_path(Kind.BROADCAST)
     @collective
     def broadcast(self, a: _T, root: int = 0) -> _T:
-        """Copies the root's `a`, which may be read-only, over the others'. Returns `a`."""
-        result: _T = self._run(_prepare.broadcast, a, root, self._rank, self._world_size)
+        """Copies the root's `a`, which may be read-only, over the others'. Returns `a`.
+
+        `a` may also be a dict, list or tuple of arrays.
+        """
+        result: _T = self._run(_many.broadcast, a, root, self._rank, self._world_size)
         return result
 
     @fast_path(Kind.BARRIER)
@@ -132,6 +160,82 @@ class TcpCollective(Member):
         return self._run(_prepare.reduce_scatter, a, op, counts, self._rank, self._world_size)
 
     @collective
+    def reduce(self, a: object, op: str = "sum", root: int = 0, *, out: object = None) -> Any:
+        """On the root, does what `allreduce` would. The others get None, with `a` untouched."""
+        return self._run(_prepare.reduce, a, op, root, out, self._rank, self._world_size)
+
+    @collective
+    def gather(self, a: object, root: int = 0, *, out: object = None) -> Any:
+        """On the root, does what `allgather` would. The others get None."""
+        return self._run(_prepare.gather, a, root, out, self._rank, self._world_size)
+
+    @collective
+    def scatter(self, a: object, root: int = 0, *, out: _Out) -> _Out:
+        """Fills rank r's `out` with the root's `a[r]`, and returns it. Others may pass None."""
+        self._run(_prepare.scatter, a, root, out, self._rank, self._world_size)
+        return out
+
+    @collective
+    def alltoall(self, a: object, *, out: object = None) -> Any:
+        """Cuts the first axis into equal parts, and sends part r to rank r.
+
+        The result has `a`'s shape, and its part r came from rank r.
+        """
+        return self._run(_prepare.alltoall, a, out, self._world_size)
+
+    @collective
+    def alltoallv(self, blocks: Iterable[object]) -> list[Any]:
+        """Sends `blocks[r]` to rank r, and returns what each rank sent here.
+
+        The blocks of all ranks have one dtype, and may differ only in their first axis.
+        """
+        return _blocks.alltoallv(self, blocks)
+
+    @collective
+    def broadcast_async(self, a: _T, root: int = 0) -> Future[_T]:
+        """Starts a `broadcast`, under the rules of `allreduce_async`."""
+        return self._queue(_many.broadcast, a, root, self._rank, self._world_size)
+
+    @collective
+    def barrier_async(self) -> Future[None]:
+        """Starts a `barrier`, under the rules of `allreduce_async`."""
+        return self._queue(_prepare.barrier)
+
+    @collective
+    def allgather_async(self, a: object, *, out: object = None) -> Future[Any]:
+        """Starts an `allgather`, under the rules of `allreduce_async`."""
+        return self._queue(_prepare.allgather, a, out, self._world_size)
+
+    @collective
+    def reduce_scatter_async(
+        self, a: object, op: str = "sum", *, counts: Iterable[int] | None = None
+    ) -> Future[Any]:
+        """Starts a `reduce_scatter`, under the rules of `allreduce_async`."""
+        return self._queue(_prepare.reduce_scatter, a, op, counts, self._rank, self._world_size)
+
+    @collective
+    def reduce_async(
+        self, a: object, op: str = "sum", root: int = 0, *, out: object = None
+    ) -> Future[Any]:
+        """Starts a `reduce`, under the rules of `allreduce_async`."""
+        return self._queue(_prepare.reduce, a, op, root, out, self._rank, self._world_size)
+
+    @collective
+    def gather_async(self, a: object, root: int = 0, *, out: object = None) -> Future[Any]:
+        """Starts a `gather`, under the rules of `allreduce_async`."""
+        return self._queue(_prepare.gather, a, root, out, self._rank, self._world_size)
+
+    @collective
+    def scatter_async(self, a: object, root: int = 0, *, out: _Out) -> Future[_Out]:
+        """Starts a `scatter`, under the rules of `allreduce_async`."""
+        return self._queue(_prepare.scatter, a, root, out, self._rank, self._world_size)
+
+    @collective
+    def alltoall_async(self, a: object, *, out: object = None) -> Future[Any]:
+        """Starts an `alltoall`, under the rules of `allreduce_async`."""
+        return self._queue(_prepare.alltoall, a, out, self._world_size)
+
+    @collective
     def allgather_bytes(self, data: object) -> list[bytes]:
         """Returns every rank's block, by rank. The blocks may have any lengths."""
         if type(data) is bytes:
@@ -148,11 +252,27 @@ class TcpCollective(Member):
     @collective
     def broadcast_object(self, obj: object, root: int = 0) -> Any:
         """Returns the root's object, through pickle. The other ranks' are ignored."""
-        root = _options.integer("root", root, 0, self._world_size - 1)
+        root = self._peer("root", root)
         if root == self._rank:
             _objects.send(self, Kind.BROADCAST_OBJECT, root, obj, _shim.NO_BLOCKS)
             return obj
         blocks = self._gather(Kind.BROADCAST_OBJECT, root, [], _shim.VIEWS_IF_LARGE)
+        return _objects.load(self, [blocks[root]])[0]
+
+    @collective
+    def gather_object(self, obj: object, root: int = 0) -> list[Any] | None:
+        """Returns every rank's object on the root, through pickle. The others get None."""
+        root = self._peer("root", root)
+        blocks = _objects.deal(self, Kind.GATHER_OBJECT, root, [obj])
+        return _objects.load(self, blocks) if root == self._rank else None
+
+    @collective
+    def scatter_object(self, objs: Iterable[object] | None, root: int = 0) -> Any:
+        """Returns the root's `objs[rank]`, through pickle. The other ranks' are ignored."""
+        root, objects = self._peer("root", root), []
+        if root == self._rank:
+            objects = _blocks.one_for_each_rank("objs", objs, self._world_size)
+        blocks = _objects.deal(self, Kind.SCATTER_OBJECT, root, objects)
         return _objects.load(self, [blocks[root]])[0]
 
 

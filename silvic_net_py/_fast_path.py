@@ -1,4 +1,4 @@
-"""Puts the shim's C code in front of a collective, for calls on plain NumPy arrays."""
+"""Puts the shim's C code in front of a method, for calls on plain NumPy arrays."""
 
 import inspect
 import sys
@@ -24,12 +24,14 @@ _shim.describe_arrays(
 
 
 def fast_path(
-    kind: int, *, new_out: Callable[[Any, Any], Any] | None = None, stacks: bool = False
+    kind: int = 0, *, new_out: Callable[[Any, Any], Any] | None = None, stacks: bool = False
 ) -> Callable[[_Method], _Method]:
     """Decorates a method whose parameters are named `a`, `op`, `root` and `out`, or some of those.
 
     The call is in place unless it has `new_out(group, a)` to make its result. `stacks` says that
     the result has one more axis than `a`, with an entry for each rank.
+
+    A method with a `tag` is a message, and has no kind. It may also have `dest` and `source`.
     """
     return lambda method: cast(Any, _Definition(method, kind, new_out, stacks))
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
@@ -9,7 +10,7 @@ from . import _native, _options, _shim, _stats
 from ._async import Future, Pending
 from ._errors import UsageError
 from ._native import log
-from ._prepare import Prepared, Write
+from ._prepared import Ready, Use
 from ._rendezvous import Forming
 
 _P = ParamSpec("_P")
@@ -39,20 +40,20 @@ def collective(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
 
 class Member(_shim.Group):
-    """All of a group but its collectives."""
+    """All of a group but its collectives and messages."""
 
     def __init__(self, formed: Forming) -> None:
         if not isinstance(formed, Forming):
             raise TypeError("get a group from get_group, spawn or TcpCollective.connect")
         self._handle = formed.handle
         self._number = formed.handle.number
-        self._rank = formed.rank
-        self._world_size = len(formed.addresses)
-        self._timeout = formed.options.timeout
+        self._rank, self._world_size = formed.place()
+        self._timeout = formed.timeout
         self._state = "open"
         self._error: Exception | None = None  # a copy, without the frames that hold this group
-        self._address = formed.addresses[formed.rank].strip()
+        self._address = formed.address
         self._pending = Pending(self._number)
+        self._children: weakref.WeakSet[Member] = weakref.WeakSet()  # that were split from it
         self._last_stats = _stats.fetch(self._number)
         log.info("connected %s, with links %s", repr(self), self.stats().transports)
 
@@ -94,6 +95,7 @@ class Member(_shim.Group):
         if self._state != "closed" and self._handle.is_open():
             self._last_stats, self._state = self.stats(), "closed"
             self._handle.close()
+            _native.forward_logs()
             self._pending.join()
             log.info("%s", repr(self))
 
@@ -111,43 +113,62 @@ class Member(_shim.Group):
     def __reduce__(self) -> Any:
         raise TypeError("a group belongs to its process: call get_group() where it is needed")
 
-    def _unfinished(self) -> list[Write]:
-        """Where the results of the calls so far have yet to go. Ask before copying any buffer."""
-        writes = self._pending.unfinished()
+    def _unfinished(self) -> list[Use]:
+        """What the calls so far have yet to do with their buffers. Ask before copying any."""
+        uses = self._pending.unfinished()
         if (blocking := self._writing) is not None:
-            writes.append(blocking if isinstance(blocking, Write) else Write(blocking, False))
-        return writes
+            uses += blocking if isinstance(blocking, list) else [Use(blocking)]
+        return uses
 
-    def _prepare(self, prepare: Callable[..., Prepared], *args: object) -> Prepared:
+    def _prepare(self, prepare: Callable[..., Ready], *args: object) -> Ready:
+        unfinished = self._unfinished()
+        call = prepare(*args)
+        if unfinished:
+            call.check_after(unfinished)
+        return call
+
+    def _prepare_collective(self, prepare: Callable[..., Ready], *args: object) -> Ready:
         try:
-            unfinished = self._unfinished()
-            call = prepare(*args)
-            if unfinished:
-                call.check_after(unfinished)
+            return self._prepare(prepare, *args)
         except BaseException as error:
             # Counted here, since the arguments' own code may have made a call meanwhile.
             self._count_refusal(error)
             raise
-        return call
 
-    def _run(self, prepare: Callable[..., Prepared], *args: object) -> Any:
-        """Makes a blocking call."""
-        call = self._prepare(prepare, *args)
+    def _run(self, prepare: Callable[..., Ready], *args: object) -> Any:
+        """Makes a blocking collective."""
+        call = self._prepare_collective(prepare, *args)
         try:
-            self._writing = call.write()
+            self._writing = call.uses()
             with call.hold():
-                call.submit(self)
-                return call.finish()
+                return call.result(call.submit(self, 0))
         finally:
             self._writing = None
 
-    def _queue(self, prepare: Callable[..., Prepared], *args: object) -> Future[Any]:
-        """Makes an async call."""
-        _native.load()  # which refuses a forked child before it meets a lock
+    def _run_message(self, prepare: Callable[..., Ready], *args: object) -> Any:
+        """Sends, receives or both. A refusal takes no number."""
         call = self._prepare(prepare, *args)
+        with call.hold():
+            return call.result(call.submit(self, 0))
+
+    def _queue(self, prepare: Callable[..., Ready], *args: object) -> Future[Any]:
+        """Makes an async collective."""
+        return self._add_pending(self._prepare_collective(prepare, *args))
+
+    def _queue_message(self, prepare: Callable[..., Ready], *args: object) -> Future[Any]:
+        return self._add_pending(self._prepare(prepare, *args))
+
+    def _add_pending(self, call: Ready) -> Future[Any]:
+        _native.load()  # which refuses a forked child before it meets a lock
         if self._state != "open":
             self._pending.join()
         return self._pending.add(self, call)
+
+    def _abort_with_children(self, reason: str) -> None:
+        """Also ends the groups that were split from this one, in which ranks may be waiting."""
+        self.abort(reason)
+        for child in list(self._children):
+            child._abort_with_children(reason)
 
     def _count_refusal(self, error: BaseException) -> None:
         """Counts a call that raised. If the group has ended, its error takes that one's place."""
@@ -162,7 +183,9 @@ class Member(_shim.Group):
         self._raise(self._skip())
 
     def _explain(self, ticket: int) -> Exception:
-        error = _native.take_error(ticket)
+        return self._note_error(_native.take_error(ticket))
+
+    def _note_error(self, error: Exception) -> Exception:
         if not isinstance(error, UsageError):
             self._error = copy.copy(error)
             self._note_failure(str(error))

@@ -11,11 +11,11 @@ import pickle
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _prepare
+from . import _prepared, _shim
 from ._buffers import as_array, is_scalar
 from ._errors import SilvicError, UsageError, summarize
 from ._holds import Hold
@@ -35,19 +35,34 @@ class _LargeBuffers(list[pickle.PickleBuffer]):
         return False
 
 
+class Pickled(NamedTuple):
+    """An object as a block."""
+
+    parts: list[Any]
+    buffers: _LargeBuffers  # which are among the parts, and still the caller's memory
+
+
 def send(group: Member, kind: int, root: int, obj: object, wanted: int) -> list[Any]:
-    """Makes a call to which this rank contributes an object, and returns the blocks."""
-    stream, buffers = _pickle(group, obj)
-    if not buffers:
-        return group._gather(kind, root, [stream], wanted)
-    sections: list[Any] = [stream, *(buffer.raw() for buffer in buffers)]
-    header = struct.pack(f"{len(sections) + 2}Q", 0, len(sections), *map(len, sections))
-    parts, end = [header], len(header)
-    for section in sections:
-        parts += [bytes(-end % _ALIGNMENT), section]
-        end += -end % _ALIGNMENT + len(section)
-    with Hold(map(memoryview, buffers), ()):
-        return group._gather(kind, root, parts, wanted)
+    """Makes a collective in which this rank has one object for all, and returns the blocks."""
+    pickled = _dump_or_abort(group, obj)
+    if not pickled.buffers:
+        return group._gather(kind, root, pickled.parts, wanted)
+    with hold([pickled]):
+        return group._gather(kind, root, pickled.parts, wanted)
+
+
+def deal(group: Member, kind: int, root: int, objects: list[Any]) -> list[Any]:
+    """Makes a collective in which each object is for one rank, and returns the blocks."""
+    pickles = [_dump_or_abort(group, obj) for obj in objects]
+    counts = np.array([sum(map(len, pickled.parts)) for pickled in pickles], np.int64)
+    parts = [part for pickled in pickles for part in pickled.parts]
+    with hold(pickles):
+        return group._gather(kind, root, parts, _shim.VIEWS_IF_LARGE, counts.tobytes())
+
+
+def hold(pickles: list[Pickled]) -> Hold:
+    """Keeps the objects' large arrays where they are."""
+    return Hold((memoryview(buffer) for pickled in pickles for buffer in pickled.buffers), ())
 
 
 def load(group: Member, blocks: list[Any]) -> list[Any]:
@@ -69,18 +84,18 @@ def _load_sections(block: Any) -> Any:
     return pickle.loads(sections[0], buffers=buffers)
 
 
-def _pickle(group: Member, obj: object) -> tuple[bytes, _LargeBuffers]:
-    """A failure aborts the group, since the other ranks may be waiting already."""
-    unfinished = group._pending.unfinished()
-    check = _OverlapCheck(unfinished) if unfinished else None
+def dump(group: Member, obj: object) -> Pickled:
+    """Pickles an object, unless it holds memory that an unfinished call writes to."""
+    pickled, refusal = _dump(group, obj)
+    if refusal:
+        raise refusal
+    return pickled
+
+
+def _dump_or_abort(group: Member, obj: object) -> Pickled:
+    """The same for a collective. If pickle fails, the other ranks may be waiting already."""
     try:
-        try:
-            pickled = _pickle_with(pickle.Pickler, obj, check)
-        except (pickle.PicklingError, AttributeError):
-            # An actor cannot import the classes of a driver's script. Ray sends them by value.
-            if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
-                raise
-            pickled = _pickle_with(ray.cloudpickle.CloudPickler, obj, check)
+        pickled, refusal = _dump(group, obj)
     except MemoryError:
         group._abort_for_memory()
     except Exception as error:
@@ -88,10 +103,33 @@ def _pickle(group: Member, obj: object) -> tuple[bytes, _LargeBuffers]:
         with contextlib.suppress(SilvicError):  # the caller needs the pickler's own error
             group._count_refusal(error)
         raise
-    if check and check.refusal:
-        group._count_refusal(check.refusal)
-        raise check.refusal
+    if refusal:
+        group._count_refusal(refusal)
+        raise refusal
     return pickled
+
+
+def _dump(group: Member, obj: object) -> tuple[Pickled, UsageError | None]:
+    unfinished = group._pending.unfinished()
+    check = _OverlapCheck(unfinished) if unfinished else None
+    try:
+        stream, buffers = _pickle_with(pickle.Pickler, obj, check)
+    except (pickle.PicklingError, AttributeError):
+        # An actor cannot import the classes of a driver's script. Ray sends them by value.
+        if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
+            raise
+        stream, buffers = _pickle_with(ray.cloudpickle.CloudPickler, obj, check)
+    parts = _lay_out([stream, *(buffer.raw() for buffer in buffers)]) if buffers else [stream]
+    return Pickled(parts, buffers), check.refusal if check else None
+
+
+def _lay_out(sections: list[Any]) -> list[Any]:
+    header = struct.pack(f"{len(sections) + 2}Q", 0, len(sections), *map(len, sections))
+    parts, end = [header], len(header)
+    for section in sections:
+        parts += [bytes(-end % _ALIGNMENT), section]
+        end += -end % _ALIGNMENT + len(section)
+    return parts
 
 
 def _pickle_with(
@@ -110,7 +148,7 @@ def _pickle_with(
 class _OverlapCheck:
     """Looks inside an object for memory that an unfinished async call writes to."""
 
-    def __init__(self, unfinished: list[_prepare.Write]) -> None:
+    def __init__(self, unfinished: list[_prepared.Use]) -> None:
         self._unfinished = unfinished
         self.refusal: UsageError | None = None
 
@@ -122,6 +160,6 @@ class _OverlapCheck:
         except (TypeError, ValueError):  # it is no buffer
             return
         try:
-            _prepare.check_use(array, self._unfinished, copied=True)
+            _prepared.check_use(array, self._unfinished, copied=True)
         except UsageError as refusal:
             self.refusal = refusal

@@ -1,78 +1,17 @@
 """Checks a call's arguments, and lays its buffers out as the engine takes them."""
 
-import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from . import _options, _shim
-from ._buffers import Array, DType, as_array, contiguous, for_engine, is_scalar, like, name_of
+from . import _options
+from ._buffers import Array, DType, as_array, contiguous, is_scalar, like, name_of
 from ._errors import UsageError
-from ._holds import Hold
 from ._names import OPS, OPS_OF, Kind
+from ._prepared import Prepared
 
-# How hard NumPy tries to show that two strided arrays have no element in common.
-_OVERLAP_WORK: Any = 10_000
-
-
-class Write(NamedTuple):
-    """Where the result of an unfinished call will go."""
-
-    written: Array | None
-    copies_back: bool
-
-
-@dataclasses.dataclass(slots=True)
-class Prepared:
-    """A call on arrays that is ready for the engine."""
-
-    kind: int
-    arguments: tuple[object, ...]  # the caller's buffers
-    given: tuple[Array, ...]  # views of those, of which source and target may be copies
-    source: Array
-    target: Array
-    finish: Callable[[], Any]  # turns the target into the result
-    written: Array | None = None  # the one of `given` that gets the result
-    op: int = 0
-    root: int = 0
-    counts: Array | None = None
-
-    @property
-    def copies_back(self) -> bool:
-        """Whether the result reaches the caller's buffer only when the call is finished."""
-        return self.written is not None and self.written is not self.target
-
-    def write(self) -> Write:
-        """What later calls must know of this one."""
-        return Write(self.written, self.copies_back)
-
-    def check_after(self, unfinished: list[Write]) -> None:
-        """Refuses to run after a call whose result a copy would miss or overwrite."""
-        for array in self.given:
-            check_use(array, unfinished, array is not self.source and array is not self.target)
-
-    def hold(self, *, for_good: bool = False) -> Hold:
-        """Keeps the caller's memory where it is."""
-        return Hold(self.given, self.arguments, for_good=for_good)
-
-    def submit(self, group: _shim.Group, call_id: int = 0) -> None:
-        """Runs the call, or with an id, queues it."""
-        dtype, layout = for_engine(self.source.dtype)
-        numbers = call_id, self.kind, self.op, dtype, layout, self.root
-        group._submit(*numbers, self.source, self.target, self.counts)
-
-
-def check_use(array: Array, unfinished: list[Write], copied: bool) -> None:
-    """Refuses an array that an unfinished call writes to, if either side works on a copy."""
-    for earlier in unfinished:
-        if (copied or earlier.copies_back) and np.may_share_memory(
-            array, earlier.written, _OVERLAP_WORK
-        ):
-            raise UsageError(
-                "an unfinished call writes to this buffer, and one of the two calls works on "
-                "a copy, as for a strided array or a pickle: wait for that call's future first"
-            )
+_OTHER_SPELLINGS = {"avg": "mean", "product": "prod"}
 
 
 def require_dtype(a: object, dtype: str) -> None:
@@ -81,16 +20,24 @@ def require_dtype(a: object, dtype: str) -> None:
         raise TypeError(f"this call takes {dtype}, not {found}; allreduce takes other dtypes")
 
 
-def _op_code(op: object, array: Array) -> int:
-    name, dtype = _options.text("op", op).strip().lower(), name_of(array.dtype)
-    if name not in OPS:
+def op_name(op: object) -> str:
+    """An operator's name, however it is spelled."""
+    name = _options.text("op", op).strip().lower()
+    if (name := _OTHER_SPELLINGS.get(name, name)) not in OPS:
         raise UsageError(f"unknown op {op!r}; the operators are {', '.join(OPS)}")
+    return name
+
+
+def _op_code(op: object, array: Array) -> int:
+    name, dtype = op_name(op), name_of(array.dtype)
     if dtype not in OPS_OF:
         raise TypeError(f"cannot reduce {dtype}; the dtypes are {', '.join(OPS_OF)}")
     if name not in OPS_OF[dtype]:
-        remedy = "convert to floats, or sum and divide"
+        remedy = f"its operators are {', '.join(OPS_OF[dtype])}"
         if dtype == "bool":
             remedy = "use max for any, and min for all"
+        elif name == "mean":
+            remedy = "convert to floats, or sum and divide"
         raise TypeError(f"cannot take the {name} of {dtype}: {remedy}")
     return OPS[name]
 
@@ -101,7 +48,7 @@ def _writable(value: object, name: str, array: Array) -> Array:
     if not array.flags.writeable:
         raise UsageError(
             "cannot write to a read-only array in place (arrays that come through Ray are "
-            "read-only): pass out= or a copy; only allreduce and allreduce_async have out="
+            "read-only): pass out= or a copy; a broadcast or a receive has no out="
         )
     if not array.flags.c_contiguous and any(
         stride == 0 and length > 1
@@ -133,6 +80,17 @@ def _writing_to(kind: int, arguments: tuple[object, ...], given: tuple[Array, ..
     return Prepared(kind, arguments, given, source, target, finish, destination)
 
 
+def reading(kind: int, a: object, result: Callable[[], Any] = lambda: None) -> Prepared:
+    """Prepares a call that only reads `a` on this rank."""
+    array = as_array(a, "a")
+    return Prepared(kind, (a,), (array,), contiguous(array), np.empty(0), result)
+
+
+def filling(kind: int, a: object, name: str) -> Prepared:
+    """Prepares a call that overwrites a buffer."""
+    return _writing_to(kind, (a,), (_writable(a, name, as_array(a, name)),))
+
+
 def _into(kind: int, a: object, source: Array, out: object, shape: tuple[int, ...]) -> Prepared:
     """Prepares a call whose result goes to `out`, or if that is None, to a new array."""
     if out is None:
@@ -144,7 +102,8 @@ def _into(kind: int, a: object, source: Array, out: object, shape: tuple[int, ..
         raise TypeError(f"out is {found}, but the input is {name_of(source.dtype)}")
     if destination.shape != shape:
         raise UsageError(f"out has shape {destination.shape}, but the result has {shape}")
-    return _writing_to(kind, (out, a), (destination, source))
+    # The view tells the two apart if they are one array, whose input is then a copy.
+    return _writing_to(kind, (out, a), (destination, source.view() if out is a else source))
 
 
 def allreduce(a: object, op: object, out: object) -> Prepared:
@@ -159,13 +118,22 @@ def allreduce(a: object, op: object, out: object) -> Prepared:
     return call
 
 
+def reduce(
+    a: object, op: object, root: object, out: object, rank: int, world_size: int
+) -> Prepared:
+    """Prepares a reduce."""
+    root = _options.integer("root", root, 0, world_size - 1)
+    call = allreduce(a, op, out) if root == rank else reading(Kind.REDUCE, a)
+    call.kind, call.op, call.root = Kind.REDUCE, _op_code(op, call.source), root
+    return call
+
+
 def broadcast(a: object, root: object, rank: int, world_size: int) -> Prepared:
     """Prepares a broadcast."""
-    root, array = _options.integer("root", root, 0, world_size - 1), as_array(a, "a")
-    if root == rank:
-        call = Prepared(Kind.BROADCAST, (a,), (array,), contiguous(array), np.empty(0), lambda: a)
-    else:
-        call = _writing_to(Kind.BROADCAST, (a,), (_writable(a, "a", array),))
+    root = _options.integer("root", root, 0, world_size - 1)
+    call = (
+        reading(Kind.BROADCAST, a, lambda: a) if root == rank else filling(Kind.BROADCAST, a, "a")
+    )
     call.root = root
     return call
 
@@ -179,6 +147,44 @@ def allgather(a: object, out: object, world_size: int) -> Prepared:
     """Prepares an allgather."""
     source = as_array(a, "a")
     return _into(Kind.ALLGATHER, a, source, out, (world_size, *source.shape))
+
+
+def gather(a: object, root: object, out: object, rank: int, world_size: int) -> Prepared:
+    """Prepares a gather."""
+    root = _options.integer("root", root, 0, world_size - 1)
+    call = allgather(a, out, world_size) if root == rank else reading(Kind.GATHER, a)
+    call.kind, call.root = Kind.GATHER, root
+    return call
+
+
+def scatter(a: object, root: object, out: object, rank: int, world_size: int) -> Prepared:
+    """Prepares a scatter."""
+    root = _options.integer("root", root, 0, world_size - 1)
+    call = filling(Kind.SCATTER, out, "out")
+    if root == rank:
+        if isinstance(a, list | tuple):
+            raise TypeError(
+                "a must be one array, with an entry for each rank: stack the list first"
+            )
+        source, shape = as_array(a, "a"), (world_size, *call.target.shape)
+        if source.shape != shape:
+            raise UsageError(
+                f"a has shape {source.shape}, but {world_size} ranks with this out need {shape}"
+            )
+        call = _into(Kind.SCATTER, a, source, out, shape[1:])
+    call.root = root
+    return call
+
+
+def alltoall(a: object, out: object, world_size: int) -> Prepared:
+    """Prepares an all-to-all."""
+    source = as_array(a, "a")
+    if not source.ndim or len(source) % world_size:
+        raise UsageError(
+            f"a has shape {source.shape}, whose first axis cannot be cut into {world_size} equal "
+            "parts: use alltoallv for uneven ones"
+        )
+    return _into(Kind.ALLTOALL, a, source, out, source.shape)
 
 
 def chunk_length(size: int, rank: int, world_size: int) -> int:

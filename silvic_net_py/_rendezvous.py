@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Self
 
-from . import _native, _options
+from . import _native, _options, _shim
 
 
 class Listener:
@@ -44,6 +44,38 @@ class Listener:
 class Forming:
     """A group that the engine is forming in the background."""
 
+    handle: _native.Handle
+    address: str
+    timeout: float
+
+    def poll(self) -> bool:
+        """Waits up to 50 ms, and tells whether the group has formed. Raises if it never will."""
+        formed = bool(_native.check(_native.core.bridge_AwaitConnect(self.handle.number)))
+        _native.forward_logs()
+        return formed
+
+    def wait(self) -> None:
+        """Returns once the group has formed."""
+        try:
+            while not self.poll():
+                _native.on_pause(self.handle.number)
+        except BaseException as error:
+            self.give_up(f"it was interrupted by {type(error).__name__}")
+            raise
+
+    def place(self) -> list[int]:
+        """The rank and the world size, once it has formed."""
+        return list(json.loads(_native.core.bridge_Place(self.handle.number)))
+
+    def give_up(self, reason: str) -> None:
+        """Stops, and tells the ranks that it has reached why."""
+        _native.abort(self.handle.number, reason)
+        self.handle.close()
+
+
+class Connecting(Forming):
+    """A group that forms from a list of addresses."""
+
     def __init__(
         self,
         listener: Listener,
@@ -58,27 +90,29 @@ class Forming:
             raise TypeError("addresses must be a list, with each rank's address in rank order")
         if not isinstance(token, str | bytes):
             raise TypeError(f"token must be a str or bytes, not {type(token).__name__}")
-        self.addresses = [_options.text("an address", address) for address in addresses]
-        self.rank = _options.integer("rank", rank, 0, _options.MAX_WORLD - 1)
-        self.options = options
+        addresses = [_options.text("an address", address) for address in addresses]
+        rank = _options.integer("rank", rank, 0, _options.MAX_WORLD - 1)
         secret = token.encode() if isinstance(token, str) else token
         request = options.for_engine() | {
-            "Rank": self.rank,
-            "Addresses": self.addresses,
+            "Rank": rank,
+            "Addresses": addresses,
             "Token": base64.b64encode(secret).decode(),
         }
+        self.address = addresses[rank].strip() if rank < len(addresses) else ""  # or it is refused
+        self.timeout = options.timeout
         self._listener = listener  # kept from the collector until the engine has taken it over
         self.handle = _native.Handle(
             _native.core.bridge_Connect(listener._handle.number, json.dumps(request))
         )
 
-    def poll(self) -> bool:
-        """Waits up to 50 ms, and tells whether the group has formed. Raises if it never will."""
-        formed = bool(_native.check(_native.core.bridge_AwaitConnect(self.handle.number)))
-        _native.forward_logs()
-        return formed
 
-    def give_up(self, reason: str) -> None:
-        """Stops, and tells the ranks that it has reached why."""
-        _native.abort(self.handle.number, reason)
-        self.handle.close()
+class Splitting(Forming):
+    """A group that is split from another."""
+
+    def __init__(
+        self, parent: int, color: int | None, key: int, address: str, timeout: float
+    ) -> None:
+        self.address, self.timeout = address, timeout
+        number = _native.core.bridge_Split(parent, color is not None, color or 0, key)
+        _shim.count_call()
+        self.handle = _native.Handle(number)

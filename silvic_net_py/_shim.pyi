@@ -1,4 +1,4 @@
-"""The module in pybind/shim, which takes collectives into the engine."""
+"""The module in pybind/shim, which takes collectives and messages into the engine."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -7,14 +7,16 @@ from typing import Any, NoReturn
 NO_BLOCKS: int
 COPIES: int  # as bytes
 VIEWS_IF_LARGE: int  # writable views of memory that lasts as long as they do; else copies
+WRITABLE: int  # the same, but the copies are bytearrays
 
 class Group:
     """What the fast path needs of a group. It raises through the subclass's `_raise(ticket)`."""
 
     _number: int  # the engine's handle
     _world_size: int
-    _copies_pending: int  # while this is not 0, every call takes the general path
-    _writing: Any  # the array, or the general path's record, that the blocking call writes to
+    _async_pending: int  # while this is not 0, every message takes the general path
+    _checks_pending: int  # and while this is not, every collective does
+    _writing: Any  # the array, or the general path's records, that the blocking call writes to
 
     def _submit(
         self,
@@ -27,12 +29,56 @@ class Group:
         source: object,
         target: object,
         counts: object,
+        target_has_shape: bool,
         /,
     ) -> None:
         """Runs a checked call to its end, or queues it if it has an id."""
 
-    def _gather(self, kind: int, root: int, parts: list[Any], wanted: int, /) -> list[Any]:
-        """Gathers blocks, of which this rank's is `parts`, one after another."""
+    def _submit_many(
+        self,
+        call_id: int,
+        kind: int,
+        op: int,
+        layout: int,
+        root: int,
+        arrays: list[Any],
+        dtypes: bytes,
+        /,
+    ) -> None:
+        """The same for a call on many arrays, in place."""
+
+    def _exchange(
+        self,
+        call_id: int,
+        tag: int,
+        send: tuple[Any, int, int, int],
+        receive: tuple[Any, int, int, int],
+        /,
+    ) -> int:
+        """The same for messages, each an array or None, a rank, a dtype and a layout.
+
+        Returns the rank that a blocking receive got its message from.
+        """
+
+    def _exchange_object(self, peer: int, tag: int, parts: list[Any], /) -> list[Any]:
+        """Sends the parts as one block. With no parts, receives a list of one block."""
+
+    def _gather(
+        self,
+        kind: int,
+        root: int,
+        parts: list[Any],
+        wanted: int,
+        counts: bytes = ...,
+        dtype: int = ...,
+        layout: int = ...,
+        shape: bytes = ...,
+        /,
+    ) -> list[Any]:
+        """Returns a block from each rank. This rank sends `parts`, one after another.
+
+        Where each rank gets its own block, `counts` has their lengths. It and `shape` hold int64.
+        """
 
     def _skip(self) -> int:
         """Counts a refused call. Returns a ticket if the group has ended, and otherwise 0."""
@@ -52,10 +98,14 @@ def attach(
 def calls_made() -> int:
     """How many calls this thread has submitted or skipped."""
 
-def collect(handle: int, /) -> tuple[int, int, bool]:
-    """Waits a moment for an async call to end. Returns its id, a ticket, and whether logs wait.
+def count_call() -> None:
+    """Adds one to those, for a call that reached the engine another way."""
 
-    The id and the ticket are 0 where there is none.
+def collect(handle: int, /) -> tuple[int, int, int, bool]:
+    """Waits a moment for an async call to end.
+
+    Returns its id, a ticket, the rank that sent its message, and whether logs wait. The id and the
+    ticket are 0 where there is none.
     """
 
 def describe_arrays(

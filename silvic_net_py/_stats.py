@@ -11,10 +11,10 @@ class Stats:
     """A group's work so far.
 
     Attributes:
-        calls: How many have completed.
+        calls: How many collectives have completed.
         bytes_sent: Of payload, to all peers.
         bytes_received: Of payload, from all peers.
-        seconds_in_calls: Spent in the engine.
+        seconds_in_calls: Spent in the engine, on collectives.
         seconds_waiting: The part of that in which nothing could move.
         transports: "tcp" or "shm", for each peer that this rank has a link with.
         wire_bytes_sent: `bytes_sent` after packing.

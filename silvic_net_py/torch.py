@@ -12,8 +12,8 @@ from ._collective import TcpCollective as _TcpCollective
 from ._extras import require as _require
 from ._member import collective as _collective
 from ._options import new_token as _new_token
-from ._prepare import check_use as _check_use
 from ._prepare import chunk_length as _chunk_length
+from ._prepared import check_use as _check_use
 from ._registry import of_torch as _of_torch
 from ._rendezvous import Listener as _Listener
 from ._tensors import as_array as _as_array

@@ -1,15 +1,35 @@
-"""Collective calls as data, each of which can make itself and check its result."""
+"""Collectives and messages as data, each of which can make itself and check its result."""
 
 import dataclasses
 
 import numpy as np
 import reference
 
-COLLECTIVES = [
-    *["allreduce"] * 3,
-    *["allreduce_async", "broadcast", "barrier", "allgather", "reduce_scatter"],
-    *["allgather_bytes", "allgather_object", "broadcast_object"],
+WITH_TWINS = [
+    "allreduce",
+    "broadcast",
+    "barrier",
+    "allgather",
+    "reduce_scatter",
+    "reduce",
+    "gather",
 ]
+WITH_TWINS += ["scatter", "alltoall", "allreduce_dict", "broadcast_list"]
+OF_ANY_LENGTH = ["allgather_bytes", "allgather_object", "broadcast_object", "alltoallv"]
+OF_ANY_LENGTH += ["gather_object", "scatter_object", "split"]
+COLLECTIVES = ["allreduce"] * 3 + WITH_TWINS + OF_ANY_LENGTH
+MESSAGES = ["sendrecv", "send_and_recv", "send_and_recv_any", "send_and_recv_object"]
+
+
+class AsyncTwins:
+    """A group that makes each call by its async twin."""
+
+    def __init__(self, group):
+        self.group, self.rank, self.world_size = group, group.rank, group.world_size
+
+    def __getattr__(self, name):
+        twin = getattr(self.group, f"{name}_async")
+        return lambda *args, **kwargs: twin(*args, **kwargs).result()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,15 +41,11 @@ class Call:
     seed: int = 0
     root: int = 0
     counts: tuple | None = None
+    by_twin: bool = False
 
     def variant(self):
-        """A call that must not be taken for this one."""
-        if self.collective in (
-            "barrier",
-            "allgather_bytes",
-            "allgather_object",
-            "broadcast_object",
-        ):
+        """A collective that must not be taken for this one."""
+        if self.collective in ("barrier", *OF_ANY_LENGTH):
             return dataclasses.replace(self, collective="allreduce")
         return dataclasses.replace(self, shape=(self.shape[0] + 1,), counts=None)
 
@@ -37,12 +53,14 @@ class Call:
         """Returns a function that makes the call on this rank, and checks the result."""
         ranks = range(group.world_size)
         inputs = [reference.sample(self.seed, rank, self.shape, self.dtype) for rank in ranks]
+        if self.by_twin and self.collective in (*WITH_TWINS, "send_and_recv", "send_and_recv_any"):
+            group = AsyncTwins(group)
         call, expected = getattr(self, f"_{self.collective}")(group, inputs, inputs[group.rank])
 
         def checked():
-            result = call()
-            same = reference.same_bits if hasattr(expected, "dtype") else lambda a, b: a == b
-            assert same(result, expected), f"rank {group.rank} got a wrong result for {self}"
+            assert reference.same_bits(call(), expected), (
+                f"rank {group.rank} got a wrong result for {self}"
+            )
 
         return checked
 
@@ -52,10 +70,6 @@ class Call:
     def _allgather_bytes(self, group, inputs, own):
         blocks = [a.tobytes()[: a.nbytes * rank // len(inputs)] for rank, a in enumerate(inputs)]
         return lambda: group.allgather_bytes(blocks[group.rank]), blocks
-
-    def _allreduce_async(self, group, inputs, own):
-        expected = reference.allreduce(inputs, self.op)
-        return lambda: group.allreduce_async(own, self.op, out=own.copy()).result(), expected
 
     def _broadcast(self, group, inputs, own):
         return lambda: group.broadcast(own.copy(), self.root), inputs[self.root]
@@ -78,17 +92,116 @@ class Call:
         expected = [inputs[self.root].tobytes()]
         return lambda: group.broadcast_object([own.tobytes()], self.root), expected
 
+    def _on_root(self, group, result):
+        return result if group.rank == self.root else None
 
-def draw(dice, world):
+    def _reduce(self, group, inputs, own):
+        def call():
+            a = own.copy()
+            return [group.reduce(a, self.op, self.root), a]
+
+        result = self._on_root(group, reference.allreduce(inputs, self.op))
+        return call, [result, own if result is None else result]
+
+    def _gather(self, group, inputs, own):
+        return lambda: group.gather(own, self.root), self._on_root(group, np.stack(inputs))
+
+    def _scatter(self, group, inputs, own):
+        stack = self._on_root(group, np.stack(inputs))
+        return lambda: group.scatter(stack, self.root, out=np.zeros_like(own)), own
+
+    def _alltoall(self, group, inputs, own):
+        parts = [[np.roll(a, to) for to in range(len(inputs))] for a in inputs]
+        sent = np.concatenate(parts[group.rank])
+        return lambda: group.alltoall(sent), np.concatenate([row[group.rank] for row in parts])
+
+    def _pieces(self, a, count, salt=0):
+        cuts = np.random.default_rng([self.seed, salt]).random(count - 1) ** 4 * self.shape[0]
+        return np.split(a, np.sort(cuts.astype(int)))
+
+    def _alltoallv(self, group, inputs, own):
+        blocks = [self._pieces(a, len(inputs), rank) for rank, a in enumerate(inputs)]
+        return lambda: group.alltoallv(blocks[group.rank]), [row[group.rank] for row in blocks]
+
+    def _gather_object(self, group, inputs, own):
+        objects = [[a[rank:].view(np.uint8)] for rank, a in enumerate(inputs)]
+        return lambda: group.gather_object(objects[group.rank], self.root), self._on_root(
+            group, objects
+        )
+
+    def _scatter_object(self, group, inputs, own):
+        objects = [[a[rank:].view(np.uint8)] for rank, a in enumerate(inputs)]
+        return lambda: group.scatter_object(self._on_root(group, objects), self.root), objects[
+            group.rank
+        ]
+
+    def _allreduce_dict(self, group, inputs, own):
+        def call():
+            members = list(enumerate(self._pieces(own.copy(), 6)))
+            result = group.allreduce(dict(members[:: 1 if group.rank % 2 else -1]), self.op)
+            return [result[key] for key in range(6)]
+
+        by_key = zip(*(self._pieces(a, 6) for a in inputs), strict=True)
+        return call, [reference.allreduce(list(members), self.op) for members in by_key]
+
+    def _broadcast_list(self, group, inputs, own):
+        expected = self._pieces(inputs[self.root], 6)
+        return lambda: group.broadcast(self._pieces(own.copy(), 6), self.root), expected
+
+    def _split(self, group, inputs, own):
+        def call():
+            with group.split(0) as twin:
+                return twin.allreduce(own.copy(), self.op)
+
+        return call, reference.allreduce(inputs, self.op)
+
+    def _sendrecv(self, group, inputs, own):
+        dest, source = (group.rank + 1) % len(inputs), (group.rank - 1) % len(inputs)
+        return lambda: group.sendrecv(own, dest, np.zeros_like(own), source), inputs[source]
+
+    def _pass_on(self, group, inputs, send, receive):
+        """Passes the first rank's array along all the others."""
+
+        def call():
+            a = receive(group.rank - 1) if group.rank else inputs[0]
+            if group.rank + 1 < len(inputs):
+                send(a, group.rank + 1, tag=self.seed)
+            return a
+
+        return call, inputs[0]
+
+    def _send_and_recv(self, group, inputs, own):
+        def receive(source):
+            return group.recv(np.zeros_like(own), source, tag=self.seed)
+
+        return self._pass_on(group, inputs, group.send, receive)
+
+    def _send_and_recv_any(self, group, inputs, own):
+        def receive(source):
+            a = np.zeros_like(own)
+            assert group.recv_any(a, tag=self.seed) == source
+            return a
+
+        return self._pass_on(group, inputs, group.send, receive)
+
+    def _send_and_recv_object(self, group, inputs, own):
+        def receive(source):
+            return group.recv_object(source, tag=self.seed)
+
+        return self._pass_on(group, [a.view(np.uint8) for a in inputs], group.send_object, receive)
+
+
+def draw(dice, world, options, kinds=(*COLLECTIVES, *MESSAGES)):
     length = dice.randrange(dice.choice([2 * world, 1000, 1000, 20_000, 100_000]))
     dtype = dice.choice(reference.DTYPES)
     cuts = sorted(dice.choice([0, length, dice.randint(0, length)]) for _ in range(world - 1))
     return Call(
-        collective=dice.choice(COLLECTIVES),
+        collective=dice.choice([k for k in kinds if k != "split" or "algorithm" not in options]),
         shape=(length,),
         dtype=dtype,
         op=dice.choice(reference.operators(dtype)),
         seed=dice.randrange(1000),
         root=dice.randrange(world),
         counts=dice.choice([None, tuple(np.diff([0, *cuts, length]).tolist())]),
+        by_twin=dice.random() < 0.3,
     )

@@ -41,16 +41,26 @@ class Trial:
     @classmethod
     def draw(cls, seed):
         dice = random.Random(seed)
-        world = dice.randint(2, 8)
+        world, mode, moment = dice.randint(2, 8), dice.choice(list(MODES)), dice.randrange(12)
+        fault = dice.choices(list(FAULTS), [6, 2, 2, 4, 2, 1, 1])[0]
+        script = [calls.draw(dice, world, MODES[mode]) for _ in range(6)]
+        # A receive from any rank names one only if no other could have sent.
+        kinds = [kind for kind in calls.COLLECTIVES + calls.MESSAGES if not kind.endswith("any")]
+        if fault == "late":
+            script = [calls.draw(dice, world, MODES[mode], kinds) for _ in script]
+        # Every rank needs the victim in a collective, and only there can calls diverge.
+        script[(moment + (fault != "diverge")) % 6] = calls.draw(
+            dice, world, MODES[mode], calls.COLLECTIVES
+        )
         return cls(
             world=world,
-            mode=dice.choice(list(MODES)),
+            mode=mode,
             hosts=[dice.randrange(spread) for spread in [dice.choice([1, 3, 8])] * world],
-            fault=dice.choices(list(FAULTS), [6, 2, 1, 4, 2, 1, 1])[0],
+            fault=fault,
             victim=dice.randrange(world),
-            moment=dice.randrange(12),
+            moment=moment,
             jitter=dice.uniform(0, 0.003),
-            script=[calls.draw(dice, world) for _ in range(6)],
+            script=script,
         )
 
     def bind(self, rank):

@@ -5,6 +5,8 @@ import numpy as np
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["float16", "bfloat16", "float32", "float64", "bool", *INTEGERS]
+DTYPES += ["complex64", "complex128"]
+BITWISE = {"band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor}
 
 
 def _extreme(pick, zero_is_negative):
@@ -24,11 +26,14 @@ COMBINE = {
     "prod": np.multiply,
     "max": _extreme(np.maximum, np.logical_and),
     "min": _extreme(np.minimum, np.logical_or),
+    **BITWISE,
 }
 
 
 def fold(parts, first, op):
     """Folds the ranks' parts from the left, going round the ring from `first`."""
+    if (dtype := parts[0].dtype).kind == "c":  # whose two parts are folded and divided apart
+        return fold([part.view(part.real.dtype) for part in parts], first, op).view(dtype)
     result, *rest = parts[first:] + parts[:first]
     with np.errstate(all="ignore"):
         for part in rest:
@@ -53,8 +58,10 @@ def reduce_scatter(inputs, rank, op, counts):
 
 def operators(dtype):
     if dtype == "bool":
-        return ["max", "min"]
-    return [op for op in COMBINE if op != "mean" or "float" in dtype]
+        return ["max", "min", *BITWISE]
+    if "complex" in dtype:
+        return ["sum", "mean"]
+    return [op for op in COMBINE if op not in (BITWISE if "float" in dtype else ["mean"])]
 
 
 def sample(seed, rank, shape, dtype="float64"):
@@ -63,10 +70,17 @@ def sample(seed, rank, shape, dtype="float64"):
     if dtype.kind in "iub":
         bits = random.integers(0, 2 if dtype.kind == "b" else 2**64, shape, dtype=np.uint64)
         return np.asarray(bits).astype(dtype)
+    if dtype.kind == "c":
+        parts = sample(seed, rank, (*np.empty(shape).shape, 2), f"f{dtype.itemsize // 2}")
+        return parts.view(dtype)[..., 0]
     values = random.standard_normal(shape) * 10.0 ** random.integers(-3, 3, shape)
     awkward = random.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], shape)
     return np.where(random.random(shape) < 0.02, awkward, values).astype(dtype)
 
 
 def same_bits(a, b):
+    if isinstance(b, list):
+        return len(a) == len(b) and all(map(same_bits, a, b))
+    if not hasattr(b, "dtype"):
+        return a == b
     return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())

@@ -27,14 +27,17 @@ import silvic_net_py as sn
 def test_any_call_gives_what_numpy_does(world, mode):
     with Threads(world, **mode) as threads:
 
-        @settings(max_examples=50)
+        @settings(max_examples=90)
         @given(st.randoms(use_true_random=True))
         def check(dice):
-            call = draw(dice, world)
+            call = draw(dice, world, mode)
             threads.each(lambda group: call.prepare(group)())
 
         check()
-        for collective in ("broadcast", "allgather", "reduce_scatter"):
+        for collective in (
+            *("broadcast", "allgather", "reduce_scatter", "reduce", "gather", "scatter"),
+            *("alltoallv", "allreduce_dict", "broadcast_list", "scatter_object", "sendrecv"),
+        ):
             large = Call(collective, (1_400_003 // world,), root=world - 1)
             threads.each(lambda group, call=large: call.prepare(group)())
 
@@ -49,7 +52,8 @@ def test_every_dtype_and_operator_gives_what_numpy_does(dtype):
 
 
 @pytest.mark.parametrize(
-    "dtype", ["c16", "M8[s]", "U3", "S5", ">i4", "i1,f8", "longdouble", "float8_e4m3b11fnuz"]
+    "dtype",
+    ["clongdouble", "M8[s]", "U3", "S5", ">i4", "i1,f8", "longdouble", "float8_e4m3b11fnuz"],
 )
 def test_data_of_any_fixed_size_dtype_moves(dtype):
     inputs = [(np.arange(12) + rank).astype(dtype).reshape(3, 4).T for rank in range(3)]

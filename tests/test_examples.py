@@ -38,3 +38,8 @@ def test_lightgbm_under_ray_train_finishes_though_a_worker_is_killed():
     assert "50 trees" in output
     assert re.search(r"'resumed_at': [12]0", output)
     assert auc(output) >= 0.97
+
+
+def test_the_sample_sort_gives_even_parts():
+    parts = re.findall(r"\d+", run_example("ray_sort.py").partition("parts of")[2])
+    assert [int(part) for part in parts] == pytest.approx([250_000] * 4, rel=0.05)

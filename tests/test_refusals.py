@@ -24,6 +24,12 @@ ARGUMENTS = {
     "allgather_bytes": (b"x",),
     "allgather_object": ("x",),
     "broadcast_object": ("x", 0),
+    "gather_object": ("x", 0),
+    "reduce": (A, "sum", 0),
+    "gather": (A, 0),
+    "gather_async": (A, 0),
+    "alltoall": (A,),
+    "split": (0, 0),
 }
 
 
@@ -49,6 +55,12 @@ def refusals():
             yield f"{name}, too few", TypeError, calling(name)
         if args and "object" not in name:
             yield f"{name}, no buffer", TypeError, calling(name, [1.0])
+    yield "scatter, no out", TypeError, calling("scatter", A)
+    yield "scatter, wrong shape", sn.UsageError, calling("scatter", A, out=np.frombuffer(bytes(8)))
+    yield "alltoall, uneven", sn.UsageError, calling("alltoall", np.ones(7))
+    yield "alltoallv, too few", sn.UsageError, calling("alltoallv", [A])
+    yield "alltoallv, dtypes", TypeError, calling("alltoallv", [A, A.astype(int)])
+    yield "alltoallv, shapes", sn.UsageError, calling("alltoallv", [A, A[None]])
     for name in ("allreduce", "allreduce_async", "reduce_scatter"):
         yield f"{name}, op twice", TypeError, calling(name, A, "sum", op="sum")
         yield f"{name}, unknown op", sn.UsageError, calling(name, A, "median")

@@ -2,7 +2,7 @@
 // silvic_net_py, and changes with it.
 //
 // Only integers and strings cross, since gopy leaks or crashes on most else. Objects go by handle, and an error
-// by a negative ticket, which TakeError exchanges for the details. A collective is described by the address of a
+// by a negative ticket, which TakeError exchanges for the details. A call is described by the address of a
 // struct, which request.h defines.
 package bridge
 

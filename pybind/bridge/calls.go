@@ -37,6 +37,9 @@ func Start(request int64) (status int64) {
 	if !ok {
 		return fail(r, closedTicket())
 	}
+	if r.sends != 0 || r.receives != 0 {
+		return g.startMessages(r)
+	}
 	var call engine.Call
 	call.Kind, call.Op, call.DType = engine.Kind(r.kind), engine.Op(r.op), engine.DType(r.dtype)
 	call.In, call.Out, call.Shape, call.Counts = view[byte](r.in), view[byte](r.out), view[int](r.shape), view[int](r.counts)
@@ -50,6 +53,9 @@ func Start(request int64) (status int64) {
 			}
 		}()
 	}
+	for i, dtype := range view[engine.DType](r.dtypes) {
+		call.Members = append(call.Members, engine.Member{DType: dtype, Data: view[byte](view[C.silvic_span](r.parts)[i])})
+	}
 	if r.reducer != 0 {
 		call.Stride = 2 * int(r.type_size) // some reducers step by twice the size that they are given
 		call.Fold = func(sum, addend []byte) {
@@ -57,7 +63,7 @@ func Start(request int64) (status int64) {
 		}
 	}
 	if id := int64(r.id); id != 0 {
-		return answer(r, true, g.Submit(&call, func(err error) { g.outcomes.add(id, err) }))
+		return answer(r, true, g.Submit(&call, func(err error) { g.outcomes.add(outcome{id: id, err: err}) }))
 	}
 	progress, err := g.Start(&call)
 	return answer(r, progress.Done, err)
@@ -86,7 +92,7 @@ func (g *gather) load(r *C.silvic_request) [][]byte {
 
 func allocate(r *C.silvic_request, size int) ([]byte, error) {
 	if size <= int(r.spare.length) {
-		r.result = r.spare
+		r.result = C.silvic_span{address: r.spare.address, length: C.int64_t(size)}
 		return view[byte](r.result), nil
 	}
 	address, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
@@ -98,7 +104,10 @@ func allocate(r *C.silvic_request, size int) ([]byte, error) {
 
 // Resume continues a blocking call after a pause.
 func Resume(request int64) (status int64) {
-	return withGroup(request, func(g *group, _ *C.silvic_request) (bool, error) {
+	return withGroup(request, func(g *group, r *C.silvic_request) (bool, error) {
+		if r.paused != 0 {
+			return g.resumeMessages(r)
+		}
 		progress, err := g.Resume(nil)
 		return progress.Done, err
 	})
@@ -114,7 +123,7 @@ func Skip(request int64) (status int64) {
 func Collect(request int64) (status int64) {
 	return withGroup(request, func(g *group, r *C.silvic_request) (bool, error) {
 		outcome, found := g.outcomes.take()
-		r.id = C.int64_t(outcome.id)
+		r.id, r.source = C.int64_t(outcome.id), C.int64_t(outcome.source)
 		return found, outcome.err
 	})
 }

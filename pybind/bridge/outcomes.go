@@ -6,8 +6,9 @@ import (
 )
 
 type outcome struct {
-	id  int64
-	err error
+	id     int64
+	source int // of a message that was received
+	err    error
 }
 
 // outcomes holds those of a group's async calls until a Python thread takes them, since Go's must never take the GIL.
@@ -17,10 +18,10 @@ type outcomes struct {
 	arrived chan struct{} // holds a token once the list has grown
 }
 
-func (o *outcomes) add(id int64, err error) {
+func (o *outcomes) add(next outcome) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.list = append(o.list, outcome{id, err})
+	o.list = append(o.list, next)
 	select {
 	case o.arrived <- struct{}{}:
 	default:

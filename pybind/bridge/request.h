@@ -1,4 +1,4 @@
-// What the shim and the bridge pass each other for a collective. Go and C both compile this file.
+// What the shim and the bridge pass each other for a collective or a message. Go and C both compile this file.
 #pragma once
 
 #include <stdint.h>
@@ -21,10 +21,18 @@ typedef struct {
 	silvic_span shape, counts; // of int64_t
 	silvic_span parts;         // of silvic_span
 	silvic_span spare;         // marks a call of blocks, and takes its result if that fits
+	silvic_span dtypes;        // of uint8_t; marks a call on many arrays, which are the parts
 	uintptr_t reducer;         // one of LightGBM's, in place of op
 	int32_t type_size;         // which the reducer is told
 
+	// A message has these in place of a kind. It sends in, and receives into out. With spare, it is an object.
+	uint8_t sends, receives, out_dtype;
+	int64_t dest, source, tag; // source becomes the rank that sent
+	int64_t out_layout;
+	silvic_span out_shape;
+
 	// The answer.
+	int64_t paused;       // names a blocking message, at a pause
 	uint8_t logs_pending; // at a pause
 	int64_t error;        // a ticket, after a failure
 	silvic_span result;   // of a call of blocks, unless it is in out

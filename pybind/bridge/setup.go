@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -79,12 +80,13 @@ func Address(handle int64) string {
 
 // group is a group that is forming, has formed, or has failed to.
 type group struct {
-	handle  int64
-	cancel  context.CancelCauseFunc
-	settled chan struct{} // closed once one of the next two is set
-	err     error
-	*engine.TCPCollective
-	outcomes outcomes
+	handle                int64
+	cancel                context.CancelCauseFunc
+	settled               chan struct{} // closed once one of the next two is set
+	err                   error
+	*engine.TCPCollective // which stays nil on a rank that joins no group in a split
+	outcomes              outcomes
+	paused                sync.Map // of engine.MessageProgress, by the number that its request holds
 }
 
 // recent spares the calls of a group that has formed a look-up in the map.
@@ -101,10 +103,10 @@ func formed(handle int64) (*group, bool) {
 	}
 	select {
 	case <-g.settled:
-		if g.err == nil {
+		if g.TCPCollective != nil {
 			slot.Store(g)
 		}
-		return g, g.err == nil
+		return g, g.TCPCollective != nil
 	default:
 		return nil, false
 	}
@@ -127,6 +129,35 @@ func Connect(listenerHandle int64, request string) (result int64) {
 		listener = new(engine.Listener) // which Connect refuses as closed
 	}
 	r.Logger = slog.New(logHandler{})
+	return form(func(ctx context.Context) (*engine.TCPCollective, error) {
+		return engine.Connect(ctx, listener, r.Rank, r.Addresses, r.Token, r.Options)
+	})
+}
+
+// Split is like Connect, for a group that is split from another.
+func Split(handle int64, joins bool, color, key int64) (result int64) {
+	defer recoverPanic(&result)
+	parent, ok := formed(handle)
+	if !ok {
+		return closedTicket()
+	}
+	if !joins {
+		color = engine.NoColor
+	}
+	return form(func(ctx context.Context) (*engine.TCPCollective, error) {
+		return parent.Split(ctx, int(color), int(key))
+	})
+}
+
+// Place returns a group's rank and size as JSON.
+func Place(handle int64) string {
+	if g, ok := formed(handle); ok {
+		return encode([]int{g.Rank(), g.WorldSize()})
+	}
+	return ""
+}
+
+func form(join func(context.Context) (*engine.TCPCollective, error)) (handle int64) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	g := &group{cancel: cancel, settled: make(chan struct{}), outcomes: outcomes{arrived: make(chan struct{}, 1)}}
 	g.handle = store(g)
@@ -137,7 +168,7 @@ func Connect(listenerHandle int64, request string) (result int64) {
 				g.err = panicError(p)
 			}
 		}()
-		g.TCPCollective, g.err = engine.Connect(ctx, listener, r.Rank, r.Addresses, r.Token, r.Options)
+		g.TCPCollective, g.err = join(ctx)
 	}()
 	return g.handle
 }
@@ -164,7 +195,7 @@ func AwaitConnect(handle int64) (result int64) {
 func (g *group) stopForming(reason string) bool {
 	g.cancel(errors.New(reason))
 	<-g.settled
-	return g.err == nil
+	return g.TCPCollective != nil
 }
 
 func (g *group) Close() error {

@@ -1,4 +1,4 @@
-// The general path: a call that gathers blocks whose lengths only the peers know.
+// The general path: a call or a message that brings blocks whose lengths only the peers know.
 #include "shim.h"
 
 #include <stdlib.h>
@@ -44,14 +44,17 @@ static PyObject *lend(silvic_request *request) {
 	return view;
 }
 
-static PyObject *read_blocks(silvic_request *request, Py_ssize_t world_size, int may_lend) {
+static PyObject *read_blocks(silvic_request *request, Py_ssize_t world_size, int wanted) {
 	const char *memory = (char *)(request->result.address ? request->result.address : request->out.address);
-	const uint64_t *entry = (const uint64_t *)memory;
-	int lends = may_lend && request->mapped;
-	PyObject *view = lends ? lend(request) : NULL, *blocks = lends && !view ? NULL : PyList_New(world_size);
-	for (Py_ssize_t rank = 0; blocks && rank < world_size; rank++, entry += 2) {
-		PyObject *block = view ? PySequence_GetSlice(view, entry[0], entry[0] + entry[1])
-		                       : PyBytes_FromStringAndSize(memory + entry[0], entry[1]);
+	const uint64_t whole[] = {0, request->result.length}; // a message is one block, with no index
+	const uint64_t *entry = request->receives ? whole : (const uint64_t *)memory;
+	Py_ssize_t count = request->receives ? 1 : world_size;
+	int lends = wanted != COPIES && request->mapped;
+	PyObject *view = lends ? lend(request) : NULL, *blocks = lends && !view ? NULL : PyList_New(count);
+	for (Py_ssize_t rank = 0; blocks && rank < count; rank++, entry += 2) {
+		PyObject *block = view                 ? PySequence_GetSlice(view, entry[0], entry[0] + entry[1])
+		                  : wanted == WRITABLE ? PyByteArray_FromStringAndSize(memory + entry[0], entry[1])
+		                                       : PyBytes_FromStringAndSize(memory + entry[0], entry[1]);
 		if (!block || PyList_SetItem(blocks, rank, block)) Py_CLEAR(blocks);
 	}
 	Py_XDECREF(view);
@@ -67,7 +70,7 @@ static PyObject *run(PyObject *group, silvic_request *request, int wanted) {
 	int status = silvic_run(request);
 	PyObject *blocks = status != SILVIC_DONE ? silvic_raise(group, request, status)
 	                   : wanted == NO_BLOCKS ? PyList_New(0)
-	                                         : read_blocks(request, ((Group *)group)->world_size, wanted == VIEWS_IF_LARGE);
+	                                         : read_blocks(request, ((Group *)group)->world_size, wanted);
 	if (request->mapped) unmap(request->result);
 	free(kept_buffer);
 	kept_buffer = buffer;
@@ -76,23 +79,33 @@ static PyObject *run(PyObject *group, silvic_request *request, int wanted) {
 	return PyObject_CallMethod(group, "_abort_for_memory", NULL);
 }
 
-PyObject *silvic_gather(PyObject *group, PyObject *args) {
-	silvic_request request = {.handle = ((Group *)group)->handle};
-	int root, wanted;
-	PyObject *parts, *blocks = NULL;
-	if (!PyArg_ParseTuple(args, "biO!i", &request.kind, &root, &PyList_Type, &parts, &wanted)) return NULL;
-	Py_ssize_t count = PyList_Size(parts), held = 0;
-	Py_buffer *views = PyMem_Malloc(count * (sizeof(Py_buffer) + sizeof(silvic_span)));
-	if (!views) return PyErr_NoMemory();
-	silvic_span *spans = (silvic_span *)(views + count);
-	for (; held < count && !PyObject_GetBuffer(PyList_GetItem(parts, held), &views[held], PyBUF_C_CONTIGUOUS); held++) {
-		spans[held] = silvic_span_of(&views[held]);
-	}
-	if (held == count) {
-		request.root = root, request.parts = (silvic_span){(uintptr_t)spans, count};
-		blocks = run(group, &request, wanted);
-	}
-	while (held--) PyBuffer_Release(&views[held]);
-	PyMem_Free(views);
+static PyObject *run_on(PyObject *group, silvic_request *request, PyObject *list, int wanted) {
+	Parts parts;
+	PyObject *blocks = silvic_hold_parts(list, &parts, request) ? run(group, request, wanted) : NULL;
+	silvic_let_go_of_parts(&parts);
 	return blocks;
+}
+
+// Reads int64 values from bytes, which the call's arguments keep alive.
+static int read_integers(PyObject *bytes, void *span) {
+	char *data = PyBytes_AsString(bytes);
+	if (data) *(silvic_span *)span = (silvic_span){(uintptr_t)data, PyBytes_Size(bytes) / sizeof(int64_t)};
+	return data != NULL;
+}
+
+PyObject *silvic_gather(PyObject *group, PyObject *args) {
+	silvic_request r = {.handle = ((Group *)group)->handle};
+	int wanted;
+	PyObject *parts;
+	if (!PyArg_ParseTuple(args, "bLO!i|O&bLO&", &r.kind, &r.root, &PyList_Type, &parts, &wanted, read_integers, &r.counts,
+	                      &r.dtype, &r.layout, read_integers, &r.shape)) return NULL;
+	return run_on(group, &r, parts, wanted);
+}
+
+PyObject *silvic_exchange_object(PyObject *group, PyObject *args) {
+	silvic_request r = {.handle = ((Group *)group)->handle};
+	PyObject *parts;
+	if (!PyArg_ParseTuple(args, "LLO!", &r.dest, &r.tag, &PyList_Type, &parts)) return NULL;
+	r.source = r.dest, r.sends = PyList_Size(parts) > 0, r.receives = !r.sends;
+	return run_on(group, &r, parts, r.sends ? NO_BLOCKS : VIEWS_IF_LARGE);
 }

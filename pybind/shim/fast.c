@@ -5,15 +5,16 @@
 #include <string.h>
 
 // The parameters that the fast path understands. Any other must be left out, or be None.
-enum { A, OP, ROOT, OUT, OTHER, ROLES };
-static const char *const role_names[OTHER] = {"a", "op", "root", "out"};
+enum { A, OP, ROOT, OUT, DEST, SOURCE, TAG, OTHER, ROLES };
+static const char *const role_names[OTHER] = {"a", "op", "root", "out", "dest", "source", "tag"};
 
 enum { MAX_PARAMETERS = 6 };
 
 typedef struct {
 	PyMethodDef definition;
 	PyObject *function, *new_out, *names[MAX_PARAMETERS];
-	int roles[MAX_PARAMETERS], parameters, positional, takes_array;
+	int roles[MAX_PARAMETERS], parameters, positional;
+	uint8_t takes[ROLES];
 	uint8_t kind, default_op, stacks;
 } Method;
 
@@ -28,7 +29,14 @@ static int sort_arguments(const Method *m, PyObject *const *args, Py_ssize_t cou
 		given[m->roles[place]] = args[i];
 	}
 	if (given[OUT] == Py_None) given[OUT] = NULL;
-	return !m->takes_array || given[A];
+	return !m->takes[A] || given[A];
+}
+
+// Reads a whole number from 0 to below a limit. One that is not given stays as it is.
+static int read_below(PyObject *given, long long limit, int64_t *number) {
+	int overflow;
+	if (given) *number = PyLong_CheckExact(given) ? PyLong_AsLongLongAndOverflow(given, &overflow) : -1;
+	return 0 <= *number && *number < limit;
 }
 
 static int read_numbers(const Group *group, PyObject **given, silvic_request *request) {
@@ -37,19 +45,15 @@ static int read_numbers(const Group *group, PyObject **given, silvic_request *re
 		if (!number) return 0;
 		request->op = PyLong_AsLong(number);
 	}
-	if (given[ROOT]) {
-		int overflow;
-		request->root = PyLong_CheckExact(given[ROOT]) ? PyLong_AsLongLongAndOverflow(given[ROOT], &overflow) : -1;
-	}
-	return 0 <= request->root && request->root < group->world_size;
+	return read_below(given[ROOT], group->world_size, &request->root);
 }
+
+static int apart(silvic_span a, silvic_span b) { return a.address >= b.address + b.length || b.address >= a.address + a.length; }
 
 // Whether a caller's out has the shape of the result, and does not overlap the input.
 static int fits(const Method *m, const Group *group, const Held *in, const Held *out) {
-	silvic_span from = in->data, to = out->data;
 	return in->dimensions + m->stacks == out->dimensions && (!m->stacks || out->shape[0] == group->world_size) &&
-	       !memcmp(in->shape, out->shape + m->stacks, in->dimensions * sizeof *in->shape) &&
-	       (from.address >= to.address + to.length || to.address >= from.address + from.length);
+	       !memcmp(in->shape, out->shape + m->stacks, in->dimensions * sizeof *in->shape) && apart(in->data, out->data);
 }
 
 // Holds a call's arrays, and enters them in the request. Returns the one to write to, or NULL if they are not plain.
@@ -96,15 +100,52 @@ static int run(Group *group, silvic_request *request, PyObject *target) {
 	return status;
 }
 
+// Holds a message's arrays, and enters it in the request. Returns 0 unless all of it is plain.
+static int take_message(const Method *m, const Group *group, PyObject **given, Held *in, Held *out, silvic_request *r) {
+	const Element *element;
+	r->sends = m->takes[DEST], r->receives = !r->sends || m->takes[OUT], r->dest = r->source = -1;
+	if (!read_below(given[TAG], 1LL << 31, &r->tag)) return 0;
+	if (m->takes[SOURCE] && !read_below(given[SOURCE], group->world_size, &r->source)) return 0;
+	if (r->sends) {
+		if (!read_below(given[DEST], group->world_size, &r->dest) || !(element = silvic_hold(given[A], 0, in))) return 0;
+		r->dtype = element->dtype, r->in = in->data, r->shape = (silvic_span){(uintptr_t)in->shape, in->dimensions};
+	}
+	if (r->receives) {
+		PyObject *target = given[r->sends ? OUT : A];
+		if (!target || !(element = silvic_hold(target, 1, out))) return 0;
+		r->out_dtype = element->dtype, r->out = out->data, r->out_shape = (silvic_span){(uintptr_t)out->shape, out->dimensions};
+	}
+	return apart(r->in, r->out);
+}
+
+static PyObject *enter_message(const Method *m, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+	Group *group = (Group *)self;
+	silvic_request request = {.handle = group->handle};
+	PyObject *given[ROLES] = {0}, *result = NULL;
+	Held in, out;
+	in.array = out.array = NULL;
+	int plain = silvic_engine.usable && !group->async_pending && sort_arguments(m, args, count, names, given) &&
+	            take_message(m, group, given, &in, &out, &request);
+	int status = plain ? silvic_run(&request) : SILVIC_RAISED;
+	if (status == SILVIC_DONE) {
+		result = !request.receives ? Py_NewRef(Py_None) : m->takes[SOURCE] ? Py_NewRef(out.array) : PyLong_FromLongLong(request.source);
+	}
+	silvic_let_go(&in);
+	silvic_let_go(&out);
+	if (!plain) return call_function(m, self, args, count, names);
+	return status == SILVIC_DONE ? result : silvic_raise(self, &request, status);
+}
+
 static PyObject *enter(const Method *m, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+	if (m->takes[TAG]) return enter_message(m, self, args, count, names);
 	Group *group = (Group *)self;
 	silvic_request request = {.handle = group->handle, .kind = m->kind, .op = m->default_op};
 	PyObject *given[ROLES] = {0}, *result = NULL;
 	Held in, out;
 	in.array = out.array = NULL;
-	if (silvic_engine.usable && !group->copies_pending && sort_arguments(m, args, count, names, given) &&
+	if (silvic_engine.usable && !group->checks_pending && sort_arguments(m, args, count, names, given) &&
 	    read_numbers(group, given, &request)) {
-		result = m->takes_array ? take_arrays(m, group, given, &in, &out, &request) : Py_NewRef(Py_None);
+		result = m->takes[A] ? take_arrays(m, group, given, &in, &out, &request) : Py_NewRef(Py_None);
 	}
 	int status = result ? run(group, &request, result) : SILVIC_RAISED;
 	silvic_let_go(&in);
@@ -146,7 +187,7 @@ PyObject *silvic_with_fast_path(PyObject *module, PyObject *args) {
 	for (int i = 0; i < m.parameters; i++) {
 		m.names[i] = PyTuple_GetItem(names, i);
 		while (m.roles[i] < OTHER && PyUnicode_CompareWithASCIIString(m.names[i], role_names[m.roles[i]])) m.roles[i]++;
-		m.takes_array |= m.roles[i] == A;
+		m.takes[m.roles[i]] = 1;
 	}
 	m.definition.ml_meth = entries[used];
 	methods[used] = m;

@@ -26,13 +26,17 @@ static PyObject *attach(PyObject *module, PyObject *args) {
 static PyMemberDef group_members[] = {
     {"_number", T_LONGLONG, offsetof(Group, handle)},
     {"_world_size", T_LONGLONG, offsetof(Group, world_size)},
-    {"_copies_pending", T_LONGLONG, offsetof(Group, copies_pending)},
+    {"_async_pending", T_LONGLONG, offsetof(Group, async_pending)},
+    {"_checks_pending", T_LONGLONG, offsetof(Group, checks_pending)},
     {"_writing", T_OBJECT, offsetof(Group, writing)},
     {0},
 };
 
 static PyMethodDef group_methods[] = {
     {"_submit", silvic_submit, METH_VARARGS},
+    {"_submit_many", silvic_submit_many, METH_VARARGS},
+    {"_exchange", silvic_exchange, METH_VARARGS},
+    {"_exchange_object", silvic_exchange_object, METH_VARARGS},
     {"_gather", silvic_gather, METH_VARARGS},
     {"_skip", silvic_skip, METH_NOARGS},
     {0},
@@ -46,6 +50,7 @@ static PyType_Spec group_spec = {
 static PyMethodDef functions[] = {
     {"attach", attach, METH_VARARGS},
     {"calls_made", silvic_calls_made, METH_NOARGS},
+    {"count_call", silvic_count_call, METH_NOARGS},
     {"collect", silvic_collect, METH_O},
     {"describe_arrays", silvic_describe_arrays, METH_VARARGS},
     {"hold_owner", silvic_hold_owner, METH_O},
@@ -62,6 +67,7 @@ __attribute__((visibility("default"))) PyObject *PyInit__shim(void) {
 	if (!(silvic_mapping_type = (PyTypeObject *)PyType_FromSpec(&silvic_mapping_spec))) return NULL;
 	PyObject *module = PyModule_Create(&definition);
 	if (module && (PyModule_AddType(module, silvic_group_type) || PyModule_AddIntMacro(module, NO_BLOCKS) ||
-	               PyModule_AddIntMacro(module, COPIES) || PyModule_AddIntMacro(module, VIEWS_IF_LARGE))) Py_CLEAR(module);
+	               PyModule_AddIntMacro(module, COPIES) || PyModule_AddIntMacro(module, VIEWS_IF_LARGE) ||
+	               PyModule_AddIntMacro(module, WRITABLE))) Py_CLEAR(module);
 	return module;
 }

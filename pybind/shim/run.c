@@ -1,4 +1,4 @@
-// Takes a request into the engine, and sees it through. Every collective passes here.
+// Takes a request into the engine, and sees it through. Every collective and message passes here.
 #include "shim.h"
 
 #include <stdio.h>
@@ -71,7 +71,7 @@ int silvic_finish(silvic_request *request, int status) {
 }
 
 int silvic_run(silvic_request *request) {
-	this_thread.calls_made++;
+	this_thread.calls_made += !request->sends && !request->receives;
 	if (!silvic_engine.usable) {
 		Py_XDECREF(PyObject_CallNoArgs(silvic_engine.refuse_fork));
 		return SILVIC_RAISED;
@@ -89,6 +89,11 @@ silvic_span silvic_span_of(const Py_buffer *view) { return (silvic_span){(uintpt
 
 PyObject *silvic_calls_made(PyObject *module, PyObject *unused) { return PyLong_FromLongLong(this_thread.calls_made); }
 
+PyObject *silvic_count_call(PyObject *module, PyObject *unused) {
+	this_thread.calls_made++;
+	Py_RETURN_NONE;
+}
+
 PyObject *silvic_skip(PyObject *group, PyObject *unused) {
 	silvic_request request = {.handle = ((Group *)group)->handle};
 	this_thread.calls_made++;
@@ -100,5 +105,5 @@ PyObject *silvic_collect(PyObject *module, PyObject *handle) {
 	silvic_request request = {.handle = PyLong_AsLongLong(handle)};
 	if (PyErr_Occurred()) return NULL;
 	without_gil(silvic_engine.collect, &request);
-	return Py_BuildValue("LLi", (long long)request.id, (long long)request.error, request.logs_pending);
+	return Py_BuildValue("LLLi", (long long)request.id, (long long)request.error, (long long)request.source, request.logs_pending);
 }

@@ -13,7 +13,8 @@ enum { SILVIC_RAISED = -1 };
 typedef struct {
 	PyObject_HEAD
 	long long handle, world_size;
-	long long copies_pending; // async calls that will copy their result back to the caller's array
+	long long async_pending;  // async calls and messages that are unfinished
+	long long checks_pending; // those of them whose buffers a later collective must be checked against
 	PyObject *writing;        // what the blocking call writes to, or NULL; it is let go as that call ends
 } Group;
 
@@ -37,16 +38,27 @@ int silvic_run(silvic_request *request);
 PyObject *silvic_raise(PyObject *group, const silvic_request *request, int status);
 silvic_span silvic_span_of(const Py_buffer *view);
 PyObject *silvic_calls_made(PyObject *module, PyObject *unused);
+PyObject *silvic_count_call(PyObject *module, PyObject *unused);
 PyObject *silvic_skip(PyObject *group, PyObject *unused);
 PyObject *silvic_collect(PyObject *module, PyObject *handle);
 
 // general.c
+typedef struct {
+	Py_buffer *views;
+	Py_ssize_t held;
+} Parts;
+
+int silvic_hold_parts(PyObject *list, Parts *parts, silvic_request *request);
+void silvic_let_go_of_parts(Parts *parts);
 PyObject *silvic_submit(PyObject *group, PyObject *args);
+PyObject *silvic_submit_many(PyObject *group, PyObject *args);
+PyObject *silvic_exchange(PyObject *group, PyObject *args);
 
 // blocks.c
-enum { NO_BLOCKS, COPIES, VIEWS_IF_LARGE };
+enum { NO_BLOCKS, COPIES, VIEWS_IF_LARGE, WRITABLE };
 extern PyType_Spec silvic_mapping_spec;
 PyObject *silvic_gather(PyObject *group, PyObject *args);
+PyObject *silvic_exchange_object(PyObject *group, PyObject *args);
 
 // arrays.c
 enum { MAX_DIMENSIONS = 8 }; // of a plain array

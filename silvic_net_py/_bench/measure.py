@@ -51,6 +51,21 @@ class Library(Protocol):
         """Binds a collective to this rank's input."""
 
 
+def ping_pong(rank: int, send: Callable[..., Any], recv: Callable[..., Any], a: Array) -> Prepared:
+    """Binds a round trip of rank 0's input, through rank 1."""
+    out = np.empty_like(a)
+
+    def serve() -> None:
+        send(a, 1)
+        recv(out, 1)
+
+    def answer() -> None:
+        recv(out, 0)
+        send(out, 0)
+
+    return answer if rank else serve, lambda _: out
+
+
 class Silvic:
     """This library."""
 
@@ -64,6 +79,10 @@ class Silvic:
             return call, lambda blocks: np.frombuffer(b"".join(blocks), a.dtype)
         if collective == "barrier":
             return self.group.barrier, np.asarray
+        if collective == "ping_pong":
+            return ping_pong(self.rank, self.group.send, self.group.recv, a)
+        if collective == "alltoall":
+            return functools.partial(self.group.alltoall, a, out=np.empty_like(a)), np.asarray
         if collective == "allgather":
             out = np.empty((self.world_size, len(a)), a.dtype)
             return functools.partial(self.group.allgather, a, out=out), np.asarray
@@ -73,7 +92,7 @@ class Silvic:
 def _length(library: Library, case: Case) -> int:
     elements = max(case.size // np.dtype(case.dtype).itemsize, 1)
     block = max(elements // library.world_size, 1)
-    if case.collective == "reduce_scatter":
+    if case.collective in ("reduce_scatter", "alltoall"):
         return block * library.world_size
     return block if case.collective.startswith("allgather") else elements
 
@@ -104,8 +123,11 @@ def _expected(library: Library, case: Case) -> tuple[Array, float]:
     """This rank's result, and how far rounding may move it: each library sums in its own order."""
     world = library.world_size
     periods = np.array([_period(case, rank) for rank in range(world)])
-    if case.collective == "broadcast":
+    if case.collective in ("broadcast", "ping_pong"):
         return _input(library, case, periods[0]), 0
+    if case.collective == "alltoall":
+        parts = [np.split(_input(library, case, p), world)[library.rank] for p in periods]
+        return np.concatenate(parts), 0
     if case.collective.startswith("allgather"):
         return np.concatenate([_input(library, case, period) for period in periods]), 0
     total = _input(library, case, periods.sum(axis=0))

@@ -14,7 +14,7 @@ import ray
 from .. import _options, _registry
 from .._collective import TcpCollective
 from .._errors import RendezvousError, UsageError
-from .._rendezvous import Forming, Listener
+from .._rendezvous import Connecting, Forming, Listener
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +87,7 @@ def join(_actor: object, attempt: Attempt, rank: int, addresses: list[str], toke
         if membership is None:
             raise RendezvousError(f"rank {rank} restarted during set-up", rank=rank, peer=rank)
         if membership.forming is None:
-            membership.forming = Forming(
+            membership.forming = Connecting(
                 membership.listener, rank, addresses, token, attempt.options
             )
         if membership.group is None and membership.forming.poll():
@@ -99,7 +99,7 @@ def abort(_actor: object, attempt: Attempt, reason: str) -> None:
     """Ends the group, but keeps it where `get_group` finds it, so that later calls say why."""
     with _lock:
         if (membership := _find(attempt)) and membership.group:
-            membership.group.abort(reason)
+            membership.group._abort_with_children(reason)
             # A rank may be waiting for this one in torch.distributed instead.
             for group in list(_registry.of_torch):
                 group.abort(reason)

@@ -69,7 +69,7 @@ def test_a_link_that_swallows_large_packets_is_named():
         group.allreduce(np.ones(100_000))
 
     with Ranks(work, 4, bind=hosts.bind, algorithm="ring") as ranks:
-        ranks.blame(sn.CollectiveTimeoutError, 1, "between rank 2 and rank 1", "MTU")
+        ranks.blame(sn.CollectiveTimeoutError, None, "between rank 2 and rank 1", "MTU")
 
 
 def test_a_firewall_admits_a_group_within_its_range_and_no_other():

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 	"unsafe"
 
 	"silvic-net/engine/internal/reduce"
@@ -28,9 +29,16 @@ type Arguments struct {
 	Stride   int
 	Parts    [][]byte
 	Allocate func(size int) ([]byte, error)
+	Members  []Member
 
 	// EveryBlock gathers all ranks' blocks, even in a call that has a root.
 	EveryBlock bool
+}
+
+// Member is one array of a call on many.
+type Member struct {
+	DType reduce.DType
+	Data  []byte
 }
 
 // Plan is a call that has been checked. Of the caller's memory it refers to the data alone, not to shapes or counts.
@@ -40,10 +48,14 @@ type Plan struct {
 	Sizes       schedule.Call
 	In, Out     []byte
 	Kernel      reduce.Kernel
+	Staged      bool     // this rank gets no result, and needs the runner's memory to work in
+	Members     []Member // not nil in a call on many arrays
 
 	// The rest is for a call of blocks of any lengths.
 	LongBlocks schedule.Algorithm
-	Parts      [][]byte // of this rank's block
+	Shuffle    schedule.Pattern
+	Lengths    []int    // of the blocks that this rank sends in a shuffle
+	Parts      [][]byte // of this rank's blocks
 	Allocate   func(size int) ([]byte, error)
 	SendsOnly  bool // this rank is the root of a broadcast, and needs no room for its own long block
 	onlyPart   [1][]byte
@@ -62,8 +74,13 @@ func (p *Plan) Make(a *Arguments, number uint64, rank, world int) error {
 		}
 		p.Description.Root, p.Sizes.Root = uint32(a.Root), a.Root
 	}
-	if r.longBlocks != nil {
+	switch {
+	case r.longBlocks != nil:
 		return p.takeParts(r, a, rank)
+	case r.shuffle != 0:
+		return p.takeShuffled(r, a, rank, world)
+	case r.many:
+		return p.takeMembers(r, a)
 	}
 	if r.reduces {
 		if err := p.chooseKernel(a, world); err != nil {
@@ -94,6 +111,49 @@ func (p *Plan) takeParts(r *row, a *Arguments, rank int) error {
 	return nil
 }
 
+func (p *Plan) takeShuffled(r *row, a *Arguments, rank, world int) error {
+	if p.Shuffle, p.Allocate, p.Parts, p.Lengths = r.shuffle, a.Allocate, a.Parts, slices.Clone(a.Counts); p.Parts == nil {
+		p.onlyPart[0], p.Parts = a.In, p.onlyPart[:]
+	}
+	if a.Kind == Alltoallv {
+		p.Description.DType, p.Description.Count, p.Description.Digest = a.DType, 1, Digest(0, a.Shape, a.Layout)
+		for _, length := range a.Shape {
+			p.Description.Count *= uint64(length)
+		}
+	}
+	left := 0
+	for _, part := range p.Parts {
+		left += len(part)
+	}
+	for _, length := range p.Lengths {
+		if left -= length; length < 0 || left < 0 {
+			return errors.New("the counts are negative, or add up to more than the input")
+		}
+	}
+	if blocks := r.shuffle.BlocksFrom(rank, a.Root, world); a.Allocate == nil || len(p.Lengths) != blocks || left != 0 {
+		return fmt.Errorf("%s needs Allocate, and on this rank %d counts that add up to the input", r.name, blocks)
+	}
+	return nil
+}
+
+func (p *Plan) takeMembers(r *row, a *Arguments) error {
+	d := &p.Description
+	p.Members, d.Count, d.Digest = append([]Member{}, a.Members...), uint64(len(a.Members)), d.Digest.Mix(int(a.Layout))
+	if r.reduces {
+		d.Op = a.Op
+	}
+	for _, m := range p.Members {
+		if size := m.DType.Size(); size == 0 || len(m.Data)%size != 0 {
+			return fmt.Errorf("%d bytes are no array of %s", len(m.Data), m.DType)
+		}
+		if _, defined := reduce.Lookup(m.DType, a.Op); r.reduces && !defined {
+			return fmt.Errorf("cannot reduce %s with %s", m.DType, a.Op)
+		}
+		d.Digest = d.Digest.Mix(int(m.DType), len(m.Data))
+	}
+	return nil
+}
+
 func (p *Plan) chooseKernel(a *Arguments, world int) error {
 	p.Description.Op = a.Op
 	dtype, defined := a.DType, false
@@ -107,8 +167,7 @@ func (p *Plan) chooseKernel(a *Arguments, world int) error {
 		return fmt.Errorf("cannot reduce %s with %s", dtype, a.Op)
 	}
 	if world == 1 {
-		// The maximum of a value and itself leaves it as it is, but for a NaN's payload.
-		p.Kernel, _ = reduce.Lookup(dtype, reduce.Max)
+		p.Kernel = reduce.Identity(dtype)
 	}
 	return nil
 }
@@ -118,14 +177,13 @@ func (p *Plan) takeBuffers(r *row, a *Arguments, rank, world int) error {
 	if size == 0 {
 		return fmt.Errorf("unknown %s", a.DType)
 	}
-	count := len(a.In) >> bits.TrailingZeros(uint(size))
+	described := a.In
+	if r.in == wholeOnRoot {
+		described = a.Out
+	}
+	count := len(described) >> bits.TrailingZeros(uint(size))
 	d.DType, d.Count = a.DType, uint64(count)
-	if a.Shape != nil {
-		d.Digest ^= wire.ShapeDigest(a.Shape)
-	}
-	if a.Layout != 0 {
-		d.Digest = d.Digest.Mix(int(a.Layout))
-	}
+	d.Digest = Digest(d.Digest, a.Shape, a.Layout)
 	block := count
 	switch {
 	case a.Counts != nil:
@@ -135,35 +193,60 @@ func (p *Plan) takeBuffers(r *row, a *Arguments, rank, world int) error {
 		}
 		count, block, p.Sizes.Starts = starts[world], a.Counts[rank], &starts
 		d.Count, d.Digest = uint64(count), d.Digest.Mix(a.Counts...)
-	case r.in == ownBlock:
+	case r.in == ownBlock || r.in == wholeOnRoot:
 		count *= world
+	case r.in == evenBlocks && count%world != 0:
+		return fmt.Errorf("%d elements cannot be cut into %d equal parts", count, world)
 	case r.out == ownBlock:
 		block = (count + world - 1 - rank) / world
 	}
 	p.Sizes.Count, p.Sizes.Size, p.In, p.Out = count, size, a.In, a.Out
+	switch p.Staged = a.Kind == Reduce && a.Root != rank; {
+	case a.Root == rank:
+	case r.in == wholeOnRoot:
+		p.In = nil
+	case r.out == wholeOnRoot:
+		p.Out = nil
+	}
 
 	fits := func(buffer []byte, l length) bool {
 		if l == ownBlock {
 			return len(buffer) == block*size
+		}
+		if l == wholeOnRoot && a.Root != rank {
+			return true // it is ignored
 		}
 		return len(buffer) == count*size || l == wholeUnlessRoot && a.Root == rank && len(buffer) == 0
 	}
 	if !fits(a.In, r.in) || !fits(a.Out, r.out) {
 		return fmt.Errorf("an input of %d bytes and an output of %d do not fit %s", len(a.In), len(a.Out), Format(*d))
 	}
-	in, out := uintptr(unsafe.Pointer(unsafe.SliceData(a.In))), uintptr(unsafe.Pointer(unsafe.SliceData(a.Out)))
-	inPlace := in == out && !r.hasCounts()
-	if !inPlace && max(in, out) < min(in+uintptr(len(a.In)), out+uintptr(len(a.Out))) {
+	if inPlace := unsafe.SliceData(a.In) == unsafe.SliceData(a.Out) && r.inPlace; !inPlace && Overlap(p.In, p.Out) {
 		return errors.New("the input and the output overlap")
 	}
 	return nil
 }
 
-func (r *row) hasCounts() bool { return r.in == ownBlock || r.out == ownBlock }
+// Digest adds an array's shape and layout to a digest.
+func Digest(d wire.Digest, shape []int, layout uint64) wire.Digest {
+	if shape != nil {
+		d ^= wire.ShapeDigest(shape)
+	}
+	if layout != 0 {
+		d = d.Mix(int(layout))
+	}
+	return d
+}
+
+// Overlap reports whether two buffers have a byte in common.
+func Overlap(a, b []byte) bool {
+	x, y := uintptr(unsafe.Pointer(unsafe.SliceData(a))), uintptr(unsafe.Pointer(unsafe.SliceData(b)))
+	return max(x, y) < min(x+uintptr(len(a)), y+uintptr(len(b)))
+}
 
 // startsOf returns the first element of each rank's block, and then the number of elements.
 func startsOf(r *row, counts []int, world int) ([]int, error) {
-	if len(counts) != world || !r.hasCounts() {
+	if len(counts) != world || !r.counted {
 		return nil, fmt.Errorf("counts must have one entry for each of the %d ranks of an allgather or a reduce-scatter", world)
 	}
 	starts := make([]int, world+1)

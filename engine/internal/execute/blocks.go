@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -139,15 +140,15 @@ func (b *blocks) resultSize() (short, long int) {
 	return short, long
 }
 
-func (b *blocks) putEntry(result []byte, rank, offset int) {
+func putEntry(result []byte, rank, offset, length int) {
 	binary.NativeEndian.PutUint64(result[entrySize*rank:], uint64(offset))
-	binary.NativeEndian.PutUint64(result[entrySize*rank+8:], uint64(b.lengths[rank]))
+	binary.NativeEndian.PutUint64(result[entrySize*rank+8:], uint64(length))
 }
 
 // leaveInOut makes a result of the short blocks where they lie.
 func (b *blocks) leaveInOut() {
 	for rank, offset := range b.offsets {
-		b.putEntry(b.memory, rank, offset)
+		putEntry(b.memory, rank, offset, b.lengths[rank])
 	}
 }
 
@@ -155,7 +156,7 @@ func (b *blocks) leaveInOut() {
 func (b *blocks) place(result []byte) (starts *[]int) {
 	at := aligned(entrySize * len(b.lengths))
 	enter := func(rank int) {
-		b.putEntry(result, rank, at)
+		putEntry(result, rank, at, b.lengths[rank])
 		at += aligned(b.lengths[rank])
 	}
 	for rank, length := range b.lengths {
@@ -173,6 +174,31 @@ func (b *blocks) place(result []byte) (starts *[]int) {
 		b.starts = append(b.starts, at-first)
 	}
 	return &b.starts
+}
+
+// placeBlocks follows the gather of prefixes and short blocks. It makes room for the result, and starts the schedule
+// that brings the long blocks straight into it.
+func (r *Runner) placeBlocks() {
+	if err := r.blocks.checkLimit(); err != nil {
+		r.halt(wire.Failure, wire.Nobody, err.Error())
+		return
+	}
+	short, long := r.blocks.resultSize()
+	if long == 0 && r.blocks.inOut {
+		r.blocks.leaveInOut()
+		return
+	}
+	size := short + long
+	if r.plan.SendsOnly {
+		size = short
+	}
+	result, ok := r.allocate(size)
+	if !ok {
+		return
+	}
+	if starts := r.blocks.place(result); long > 0 {
+		r.startSchedule(r.plan.LongBlocks, schedule.Call{Count: long, Size: 1, Root: r.plan.Sizes.Root, Starts: starts}, nil, result[short:size])
+	}
 }
 
 // BlockOf returns a rank's block from the result of a gather.

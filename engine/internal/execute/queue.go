@@ -15,7 +15,7 @@ var ErrSecondCaller = errors.New("another thread is in a call on this group")
 // Ending is the error of the call that a group failed in, and of all later ones.
 type Ending struct {
 	Notice wire.Notice
-	Number uint64 // of the first call that did not complete
+	Number uint64 // of the first call that did not complete, or 0 if a message failed first
 }
 
 func (e *Ending) Error() string { return e.Notice.Text }
@@ -42,24 +42,25 @@ const (
 type Queue struct {
 	runner      *Runner
 	rank, world int
-	release     func()        // frees what the group holds
+	release     func(*Ending) // frees what the group holds
 	released    chan struct{} // closed once that is done
 	outcome     chan error    // of a blocking call that was queued
 
-	mu       sync.Mutex
-	numbered uint64     // calls so far, refused ones included
-	current  *request   // the one that has the runner
-	waiting  []*request // behind it
-	blocking request    // reused, so that a blocking call allocates nothing
-	caller   callerState
-	inRunner bool // a goroutine is in the runner right now, with the call's buffers
-	stopping bool // that goroutine must end the group when it comes out
-	ending   *Ending
-	totals   Totals // as of the last time that the runner was left
+	mu        sync.Mutex
+	numbered  uint64     // calls so far, refused ones included
+	current   *request   // the one that has the runner
+	waiting   []*request // behind it
+	blocking  request    // reused, so that a blocking call allocates nothing
+	caller    callerState
+	inRunner  bool // a goroutine is in the runner right now, with the call's buffers
+	stopping  bool // that goroutine must end the group when it comes out
+	byMessage bool // a message has failed
+	ending    *Ending
+	totals    Totals // as of the last time that the runner was left
 }
 
 // NewQueue takes over a runner. It calls release once, when the group ends.
-func NewQueue(runner *Runner, release func()) *Queue {
+func NewQueue(runner *Runner, release func(*Ending)) *Queue {
 	runner.totals, runner.waiter.total, runner.writer.WireBytes = Totals{}, 0, 0 // set-up's own calls do not count
 	q := &Queue{
 		runner: runner, rank: runner.topology.Rank, world: runner.topology.World,
@@ -140,8 +141,9 @@ func (q *Queue) Skip() error {
 }
 
 // Stop ends the group over the notice that the caller has posted. When it returns, no call's buffers are in use.
-func (q *Queue) Stop() {
+func (q *Queue) Stop(byMessage bool) {
 	q.mu.Lock()
+	q.byMessage = q.byMessage || byMessage && !q.stopping
 	if q.stopping = true; q.ending == nil && !q.inRunner {
 		q.end()
 	}
@@ -207,8 +209,7 @@ func (q *Queue) moveUp() {
 
 // end turns the pending notice into the error of every unfinished call and all later ones. It lets go of mu meanwhile.
 func (q *Queue) end() {
-	notice, _ := q.runner.watch.Pending()
-	q.ending = &Ending{Notice: notice, Number: q.numbered + 1}
+	q.ending = &Ending{Notice: q.cause(), Number: q.numbered + 1}
 	unfinished := q.waiting
 	if q.current != nil {
 		q.ending.Number = q.current.plan.Description.Number
@@ -216,14 +217,32 @@ func (q *Queue) end() {
 			unfinished = append([]*request{q.current}, unfinished...)
 		}
 	}
+	if q.byMessage {
+		q.ending.Number = 0
+	}
 	q.current, q.waiting, q.blocking.plan = nil, nil, call.Plan{}
 	q.mu.Unlock()
-	q.release()
+	q.release(q.ending)
 	for _, r := range unfinished {
 		r.done(q.ending)
 	}
 	close(q.released)
 	q.mu.Lock()
+}
+
+// cause picks the notice that ends the group here.
+func (q *Queue) cause() wire.Notice {
+	w := q.runner.watch
+	if fault := w.Fault(); fault != nil && q.stopping {
+		return *fault
+	}
+	notice, _ := w.Pending()
+	if notice.Departure == wire.Left && !q.stopping {
+		// This rank goes too, because it missed that one. Whoever awaits a message from here must learn why.
+		notice.Departure = wire.Stayed
+		w.Post(notice)
+	}
+	return notice
 }
 
 // unlockEnded releases mu, and returns the ending once the group has let go of all that it held.

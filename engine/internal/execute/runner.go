@@ -58,6 +58,8 @@ type Runner struct {
 	reader   frame.Reader
 	waiter   waiter
 	blocks   blocks
+	shuffle  shuffle
+	members  members
 	totals   Totals
 
 	round schedule.Round
@@ -76,8 +78,10 @@ type position struct {
 	plan      *call.Plan
 	turn      uint64
 	buffers   [schedule.Blocks][]byte
-	undivided []byte // what is left of the sums of a mean
-	halted    bool   // the call cannot complete, and awaits the notice that says why
+	undivided []byte        // what is left of the sums of a mean
+	dtype     reduce.DType  // of those
+	sequel    func(*Runner) // follows the schedule, and may start another
+	halted    bool          // the call cannot complete, and awaits the notice that says why
 
 	nextRound     int
 	moreRounds    bool
@@ -93,6 +97,7 @@ type memory struct {
 	bounce  []byte // takes a frame that is folded after it has arrived
 	joined  []byte // holds a frame that is sent from several parts
 	scratch []byte // the schedule's
+	staged  []byte // stands in for a caller's buffer
 }
 
 // MapMemory gets memory outside Go's heap, where a shortage is an error and not a crash. unix.Munmap frees it.
@@ -103,7 +108,7 @@ func MapMemory(size int) ([]byte, error) {
 // NewRunner returns a runner, which must be closed.
 func NewRunner(config Config) (*Runner, error) {
 	const slice = schedule.MaxSlice
-	whole, err := MapMemory(2*slice + 2*frame.MaxPacked + schedule.MaxScratch)
+	whole, err := MapMemory(2*slice + 2*frame.MaxPacked + schedule.MaxScratch + schedule.MaxStaged)
 	if err != nil {
 		return nil, fmt.Errorf("mapping scratch memory: %w", err)
 	}
@@ -114,6 +119,7 @@ func NewRunner(config Config) (*Runner, error) {
 		return part
 	}
 	r.memory.bounce, r.memory.joined, r.memory.scratch = take(slice), take(slice), take(schedule.MaxScratch)
+	r.memory.staged = take(schedule.MaxStaged)
 	r.writer.Buffer, r.reader.Buffer = take(frame.MaxPacked), take(frame.MaxPacked)
 	r.blocks = newBlocks(r.memory.scratch, config.Topology.World, config.MaxGather)
 	r.waiter.watch, r.waiter.sleeper.Bell, r.waiter.spinner.Home = config.Watch, config.Bell, config.Home
@@ -123,7 +129,7 @@ func NewRunner(config Config) (*Runner, error) {
 // Close frees the runner's memory, and lets go of the call's.
 func (r *Runner) Close() {
 	_ = unix.Munmap(r.memory.whole)
-	r.memory, r.blocks, r.position = memory{}, blocks{}, position{}
+	r.memory, r.blocks, r.shuffle, r.members, r.position = memory{}, blocks{}, shuffle{}, members{}, position{}
 }
 
 // SetTopology changes the topology between calls, as set-up learns more of it.
@@ -171,15 +177,32 @@ func (r *Runner) begin(plan *call.Plan) {
 	r.writer.Begin(&plan.Description)
 	r.reader.Begin(&plan.Description)
 	r.buffers[schedule.In], r.buffers[schedule.Out], r.buffers[schedule.Scratch] = plan.In, plan.Out, r.memory.scratch
-	if plan.Description.Op == reduce.Mean {
-		r.undivided = plan.Out
-	}
-	if plan.LongBlocks != nil {
+	switch {
+	case plan.Members != nil:
+		r.beginMembers()
+		return
+	case plan.Shuffle != 0:
+		r.shareLengths()
+		return
+	case plan.LongBlocks != nil:
 		r.blocks.begin(plan.Out)
+		r.sequel = (*Runner).placeBlocks
+	case plan.Staged:
+		r.buffers[schedule.Out] = r.memory.staged
+	case plan.Description.Op == reduce.Mean:
+		r.undivided, r.dtype = plan.Out, plan.Description.DType
 	}
 	if r.built != (cachedRound{plan.Description.Kind, plan.Sizes}) {
 		r.buildRound()
 	}
+}
+
+// startSchedule begins one of the several schedules that a call may take.
+func (r *Runner) startSchedule(algorithm schedule.Algorithm, sizes schedule.Call, in, out []byte) {
+	r.plan.Schedule, r.plan.Sizes, r.nextRound = algorithm, sizes, 0
+	r.buffers[schedule.In], r.buffers[schedule.Out] = in, out
+	r.buildRound()
+	r.built = cachedRound{}
 }
 
 func (r *Runner) buildRound() {
@@ -189,10 +212,8 @@ func (r *Runner) buildRound() {
 	if r.nextRound == 0 && !r.moreRounds && plan.Sizes.Starts == nil {
 		r.built = cachedRound{plan.Description.Kind, plan.Sizes}
 	}
-	if r.topology.Hosts != nil {
-		for _, s := range r.round.Sends {
-			r.links.To(s.Peer) // so that any new links are dialled side by side
-		}
+	for _, s := range r.round.Sends {
+		r.links.To(s.Peer) // so that any new links are dialled side by side
 	}
 	r.nextRound, r.sent, r.stepped = r.nextRound+1, 0, 0
 }
@@ -208,12 +229,14 @@ func (r *Runner) loop() State {
 			}
 		case r.moreRounds:
 			r.buildRound()
-		case r.plan.LongBlocks != nil:
-			r.placeBlocks()
 		case len(r.undivided) > 0:
 			n := min(len(r.undivided), clockEvery)
-			r.plan.Description.DType.Divide(r.undivided[:n], r.topology.World)
+			r.dtype.Divide(r.undivided[:n], r.topology.World)
 			r.undivided, r.handled = r.undivided[n:], r.handled+n
+		case r.sequel != nil:
+			sequel := r.sequel
+			r.sequel = nil
+			sequel(r)
 		default:
 			return Completed
 		}
@@ -225,36 +248,14 @@ func (r *Runner) loop() State {
 	}
 }
 
-// placeBlocks follows the gather of prefixes and short blocks. It makes room for the result, and starts the schedule
-// that brings the long blocks straight into it.
-func (r *Runner) placeBlocks() {
-	plan := r.plan
-	algorithm := plan.LongBlocks
-	plan.LongBlocks = nil
-	if err := r.blocks.checkLimit(); err != nil {
-		r.halt(wire.Failure, wire.Nobody, err.Error())
-		return
-	}
-	short, long := r.blocks.resultSize()
-	if long == 0 && r.blocks.inOut {
-		r.blocks.leaveInOut()
-		return
-	}
-	size := short + long
-	if plan.SendsOnly {
-		size = short
-	}
-	result, err := plan.Allocate(size)
+// allocate gets the memory for a result whose size the peers chose, or halts.
+func (r *Runner) allocate(size int) (result []byte, ok bool) {
+	result, err := r.plan.Allocate(size)
 	if rank := r.topology.Rank; err != nil {
 		r.halt(wire.Aborted, rank, fmt.Sprintf("%s aborted the group: it has no memory for a gather of %d bytes (%v)",
 			r.watch.Roster.Name(rank), size, err))
-		return
 	}
-	if starts := r.blocks.place(result); long > 0 {
-		plan.Schedule, plan.Sizes.Count, plan.Sizes.Starts = algorithm, long, starts
-		r.buffers[schedule.Out], r.nextRound = result[short:size], 0
-		r.buildRound()
-	}
+	return result, err == nil
 }
 
 func (r *Runner) halt(cause wire.Cause, culprit int, text string) {

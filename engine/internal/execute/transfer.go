@@ -101,7 +101,7 @@ func (r *Runner) report(peer int, err error) {
 		r.halt(wire.Mismatch, peer, fmt.Sprintf("%s sent rank %d %s, in %s; the stream is corrupt",
 			r.watch.Roster.Name(peer), r.topology.Rank, e, call.Format(r.plan.Description)))
 	default:
-		r.watch.Broken(peer, err)
+		r.watch.Broken(judge.Collective, peer, err)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wait"
 	"silvic-net/engine/internal/watch"
@@ -18,9 +19,6 @@ const (
 	// monitor thread polling, for up to half a millisecond of CPU; and a signal usually ends a sleep by itself.
 	idlePauseEvery = 150 * time.Millisecond
 )
-
-// WarnAfter is how long a call waits before it logs whom it is waiting for.
-var WarnAfter = time.Minute
 
 // blockage is a link that was not ready at the last attempt. It is zero if there was none.
 type blockage struct {
@@ -113,11 +111,11 @@ func (w *waiter) checkDeadlines() time.Duration {
 		return pauseEvery
 	case waited >= timeout:
 		w.current.stalled = true
-		w.watch.Stalled(timeout)
+		w.watch.Stalled(judge.Collective, timeout)
 		return pauseEvery
-	case waited >= WarnAfter && !w.current.warned:
+	case waited >= watch.WarnAfter && !w.current.warned:
 		w.current.warned = true
-		w.watch.Slow(waited)
+		w.watch.Slow(judge.Collective, waited)
 	}
 	return timeout - waited
 }
@@ -132,7 +130,7 @@ func (w *waiter) progressed(steps uint64) {
 		w.watch.Await(wire.Nobody, steps)
 	}
 	if w.current.warned || w.current.stalled {
-		w.watch.Resumed()
+		w.watch.Resumed(judge.Collective)
 	}
 	w.current = currentWait{}
 }

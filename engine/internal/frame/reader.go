@@ -30,7 +30,8 @@ const AnyLength = -1
 // Reader receives frames. It checks each header as soon as it is whole, and a frame is done only once its payload
 // has been checked too.
 type Reader struct {
-	Buffer []byte // of MaxPacked bytes, for a packed payload
+	Buffer  []byte // of MaxPacked bytes, for a packed payload
+	AnyCall bool   // takes frames of every call, where there is no Begin
 
 	expected, header wire.Header
 	at               int // bytes of the current frame that have come, header included
@@ -47,6 +48,9 @@ func (r *Reader) Started() bool { return r.at > 0 }
 
 // HasHeader reports whether the header has come.
 func (r *Reader) HasHeader() bool { return r.at >= wire.HeaderSize }
+
+// Call is the call that the header describes.
+func (r *Reader) Call() wire.Call { return r.header.Call() }
 
 // Length is the length of the payload, as the header gives it.
 func (r *Reader) Length() uint64 { return r.header.Length() }
@@ -72,7 +76,7 @@ func (r *Reader) Read(l link.Link, payload []byte) (int, error) {
 			r.done, err = false, MalformedError("a payload that does not unpack")
 		}
 		return n, err
-	case !r.HasHeader() && mayBePacked(l.Remote(), len(payload)):
+	case !r.HasHeader() && MayBePacked(l.Remote(), len(payload)):
 		return r.ReadHeader(l, len(payload)) // to ask for more could take in part of the next frame
 	default:
 		return r.read(l, payload, len(payload))
@@ -111,11 +115,11 @@ func (r *Reader) checkHeader(remote *link.Remote, length int) error {
 		}
 	}
 	switch {
-	case !r.header.SameCall(&r.expected):
+	case !r.AnyCall && !r.header.SameCall(&r.expected):
 		return &OtherCallError{r.header.Call()}
 	case length != AnyLength && r.Length() != uint64(length):
 		return MalformedError(fmt.Sprintf("a frame of %d bytes where %d were due", r.Length(), length))
-	case r.seal.Packed > 0 && (uint64(r.seal.Packed) >= r.Length() || !mayBePacked(remote, int(r.Length()))):
+	case r.seal.Packed > 0 && (uint64(r.seal.Packed) >= r.Length() || !MayBePacked(remote, int(r.Length()))):
 		return MalformedError(fmt.Sprintf("a frame of %d bytes that is packed into %d", r.Length(), r.seal.Packed))
 	}
 	return nil

@@ -22,8 +22,8 @@ func remainder(header *wire.Header, body []byte, at int) (head, rest []byte) {
 	return header[min(at, wire.HeaderSize):], body[max(at-wire.HeaderSize, 0):]
 }
 
-// mayBePacked reports whether a payload of some length may be packed on a link.
-func mayBePacked(remote *link.Remote, length int) bool {
+// MayBePacked reports whether a payload of some length may be packed on a link.
+func MayBePacked(remote *link.Remote, length int) bool {
 	return remote != nil && remote.Packs && pack.MinLength <= length && length <= MaxPacked
 }
 
@@ -71,7 +71,7 @@ func (w *Writer) body(payload []byte) []byte {
 }
 
 func (w *Writer) seal(remote *link.Remote, payload []byte) {
-	if mayBePacked(remote, len(payload)) {
+	if MayBePacked(remote, len(payload)) {
 		if n, ok := pack.Pack(w.Buffer, payload); ok {
 			w.packed = n
 		}

@@ -8,20 +8,21 @@
 //
 // A turn counts the calls that really ran, so it is the same on all ranks. A notice says that the group cannot
 // complete a turn or any later one, and why. Every notice floods to all ranks. A verdict is the notice that fails a
-// given turn. A roll call asks every rank for its position. An inquiry is the wait for evidence between a report from
-// the runner and the notice that explains it.
+// given turn. A fault is any notice but that of a rank that closed its group, and it fails messages too. A roll call
+// collects every rank's position in a tally. An inquiry is the wait for evidence between a report from the runner or
+// the mailbox, and the notice that explains it.
 //
 // # Use
 //
 // Make a Machine, and attach each control connection as it comes up:
 //
 //	m := judge.New(judge.Config{Rank: 1, Roster: roster, Heartbeat: 10 * time.Second})
-//	conn := m.Attach(judge.Moment{Now: now, Position: position}, 2, theirHeartbeat)
+//	conn := m.Attach(judge.Moment{Now: now, Position: position}, 2, judge.Next, theirHeartbeat)
 //
 // The [Moment] is all that the Machine knows of the time and of its own rank. Feed it one input at a time:
 //
-//   - from a connection: [Machine.Receive] and [Machine.Disconnected];
-//   - from the runner: [Machine.Broken], [Machine.Diverged], [Machine.Stalled], [Machine.Slow] and
+//   - from a connection: [Machine.Receive] and [Machine.Disconnected], or [Machine.Unanswered] for a dial;
+//   - from a call: [Machine.Broken], [Machine.Diverged], [Machine.Stalled], [Machine.Slow] and
 //     [Machine.Resumed], or [Machine.Post] when the cause is known already;
 //   - from the timer: [Machine.Tick].
 //
@@ -34,8 +35,11 @@
 //	for _, warning := range out.Warnings {
 //		log(warning)
 //	}
-//	if out.NewNotice {
-//		wakeExecutor() // which asks m.Verdict(turn)
+//	if len(out.Notices) > 0 {
+//		wakeCalls() // which ask m.Verdict(turn) or m.Fault()
+//	}
+//	for _, rank := range out.Dials {
+//		go dial(rank)
 //	}
 //	callTickAt(out.Deadline)
 //

@@ -2,10 +2,20 @@ package judge
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	"silvic-net/engine/internal/wire"
+)
+
+// Subject is the part of a rank's work that a report is about. Each has its own inquiry, which a new report replaces.
+type Subject int
+
+// The subjects. A report on a message is about the one in the rank's Position.
+const (
+	Collective Subject = iota
+	Message
+	dial
+	subjects
 )
 
 // How long an inquiry waits for the evidence that would settle it.
@@ -13,144 +23,179 @@ const (
 	causeWithin       = time.Second           // a notice that explains a broken link
 	betterCauseWithin = 25 * time.Millisecond // the same, when a fault is already known for a later turn
 	lateRanksWithin   = 3 * time.Second       // the calls of ranks that have yet to start theirs, after a mismatch
-	minAnswerWithin   = 250 * time.Millisecond
-	maxAnswerWithin   = time.Second
+	minResumeWithin   = 250 * time.Millisecond
+	maxResumeWithin   = time.Second // progress, after a stall for which no rank is clearly to blame
+	maxPatience       = 5 * time.Second
+	tallyWithin       = 30 * time.Second // any tally at all; the inquiry then ends without one
 )
 
-// reviewEvery is how often an inquiry is reviewed while no evidence arrives.
-const reviewEvery = rollCallEvery / 4
+const (
+	reviewEvery = 25 * time.Millisecond  // while no evidence arrives
+	askEvery    = 100 * time.Millisecond // while tallies arrive, and do not settle the inquiry
+)
 
-// inquiry looks into something that the runner reported. A new report replaces it.
+// inquiry looks into something that the rank reported.
 type inquiry struct {
-	turn       uint64
-	deadline   time.Duration
-	nextReview time.Duration
-	// conclude reports whether the inquiry is finished, as it must be once final. It may run for each answer to a roll
-	// call, so it does not go through all the ranks until it can finish.
-	conclude func(final bool) bool
+	turn     uint64
+	opened   time.Duration
+	askFrom  time.Duration
+	patience time.Duration
+	// firstSerial has, by asker, the first tally that counted this rank since the report. Earlier ones may be stale.
+	firstSerial map[int32]uint32
+	tally       *wire.Tally // the latest that is not stale, or nil
+	// conclude reports whether the inquiry is finished, given how long it has been open.
+	conclude func(tally *wire.Tally, age time.Duration) bool
 }
 
-func (m *Machine) openInquiry(within time.Duration, conclude func(final bool) bool) {
-	m.inquiry = &inquiry{turn: m.at.Position.Turn, deadline: m.at.Now + within, nextReview: m.at.Now, conclude: conclude}
+func (m *Machine) openInquiry(subject Subject, waited time.Duration, conclude func(*wire.Tally, time.Duration) bool) *inquiry {
+	q := &inquiry{
+		turn: m.at.Position.Turn, opened: m.at.Now, patience: min(max(waited/4, minPatience), maxPatience),
+		firstSerial: map[int32]uint32{}, conclude: conclude,
+	}
+	m.inquiries[subject], m.nextReview = q, m.at.Now
+	return q
 }
 
-func (m *Machine) onEvidence() {
-	if m.inquiry != nil {
-		m.inquiry.nextReview = min(m.inquiry.nextReview, m.at.Now)
+func (q *inquiry) noteCounted(t *wire.Tally) {
+	if q != nil && q.firstSerial[t.Asker] == 0 {
+		q.firstSerial[t.Asker] = t.Serial
 	}
 }
 
-func (m *Machine) reviewInquiry() {
-	q := m.inquiry
-	if _, settled := m.Verdict(q.turn); settled || q.conclude(m.at.Now >= q.deadline) {
-		m.inquiry = nil
-		return
+func (q *inquiry) offer(t *wire.Tally, now time.Duration) {
+	if q != nil && q.firstSerial[t.Asker] != 0 && q.firstSerial[t.Asker] <= t.Serial {
+		q.tally, q.askFrom = t, now+askEvery
 	}
-	q.nextReview = min(m.at.Now+reviewEvery, q.deadline)
 }
 
-// Broken reports that the link with a peer failed. A peer that left because of some other fault has passed its
-// cause on, so this one is blamed only once it is known to be gone with no such cause, or when no word comes.
-func (m *Machine) Broken(at Moment, peer int, cause error) {
-	m.at = at
-	turn, began := at.Position.Turn, at.Now
-	m.openInquiry(causeWithin, func(final bool) bool {
-		var notice wire.Notice
-		first, anyFault := m.Verdict(math.MaxUint64)
-		switch known := m.indexOfNotice(peer); {
-		case known >= 0:
-			notice = m.notices[known]
-		case anyFault && m.at.Now-began >= betterCauseWithin:
-			// Ranks that got further may have left already, and cut this one off from later notices.
-			notice = first
-		case final:
-			notice = wire.Notice{Cause: wire.PeerLost, Culprit: peer, Text: fmt.Sprintf(
-				"the connection between rank %d and %s broke (%v); check that process, and the network between them",
-				m.config.Rank, m.config.Roster.Name(peer), cause)}
-		default:
-			return false
+func (m *Machine) reviewInquiries() {
+	for subject, q := range m.inquiries {
+		if q == nil {
+			continue
 		}
-		notice.Turn = turn
+		_, settled := m.Verdict(q.turn)
+		if Subject(subject) == Message {
+			_, settled = m.Fault()
+		}
+		age := m.at.Now - q.opened
+		if q.tally == nil && age >= tallyWithin {
+			q.tally = &wire.Tally{TallyHead: wire.TallyHead{Silent: wire.Nobody}}
+		}
+		if settled && Subject(subject) != dial || q.conclude(q.tally, age) {
+			m.inquiries[subject] = nil
+		} else if m.at.Now >= q.askFrom {
+			m.ask(q.patience)
+		}
+	}
+}
+
+// Broken reports that the link with a peer failed, or that the peer has gone without making one. A peer that left
+// because of some other fault has passed its cause on, so it is blamed only if a notice names it.
+func (m *Machine) Broken(at Moment, subject Subject, peer int, cause error) {
+	m.at = at
+	m.openInquiry(subject, 0, func(tally *wire.Tally, age time.Duration) bool {
+		notice, named := m.Naming(peer)
+		fault, failed := m.Fault()
+		switch {
+		case named && subject == Message:
+			notice = missed(notice, describeWait(*at.Position.Wait))
+		case named:
+		case failed && age >= betterCauseWithin:
+			// Ranks that got further may have left already, and cut this one off from later notices.
+			notice = fault
+		case tally == nil || age < causeWithin:
+			return false
+		case tally.Silent != wire.Nobody:
+			notice = m.evidence(tally, age).blameSilence()
+		default:
+			notice = wire.Notice{Cause: wire.PeerLost, Culprit: wire.Nobody, Text: fmt.Sprintf(
+				"the connection between rank %d and %s broke (%v), though neither is known to have died; check the network between them",
+				m.config.Rank, m.config.Roster.Name(peer), cause)}
+		}
+		notice.Turn = at.Position.Unfinished()
 		m.spread(notice, noConn)
 		return true
-	})
+	}).askFrom = at.Now + causeWithin
 }
 
 // Diverged reports that a peer sent a frame of another call.
 func (m *Machine) Diverged(at Moment, peer int, theirs wire.Call) {
 	m.at = at
-	turn, ours, world := at.Position.Turn, at.Position.Call, len(m.config.Roster)
-	callOf := func(rank int) (wire.Call, bool) {
-		switch rank {
-		case peer:
-			return theirs, true
-		case m.config.Rank:
-			return ours, true
-		}
-		return m.rollCall.callIn(turn, rank)
-	}
-	firstUnknown := 0
-	m.openInquiry(lateRanksWithin, func(final bool) bool {
-		for ; firstUnknown < world && !final; firstUnknown++ {
-			if _, known := callOf(firstUnknown); !known {
-				m.startRollCall()
-				return false
+	calls := map[int]wire.Call{m.config.Rank: at.Position.Call, peer: theirs}
+	m.openInquiry(Collective, 0, func(tally *wire.Tally, age time.Duration) bool {
+		for i := 0; tally != nil && i < len(tally.Parties); i++ {
+			for rank := range tally.Parties[i].Ranks.All {
+				if tally.Parties[i].Turn == at.Position.Turn {
+					calls[rank] = tally.Parties[i].Call
+				}
 			}
 		}
-		calls := make(map[int]wire.Call, world)
-		for rank := range world {
-			if call, known := callOf(rank); known {
-				calls[rank] = call
-			}
+		enough := tally != nil && (age >= lateRanksWithin || len(tally.Parties) == wire.MaxParties)
+		if len(calls) < len(m.config.Roster) && !enough {
+			return false
 		}
-		m.spread(blameMismatch(turn, calls, m.config.Roster), noConn)
+		m.spread(blameMismatch(at.Position.Turn, calls, m.config.Roster), noConn)
 		return true
 	})
 }
 
-// Stalled reports that the call has made no progress for its timeout. The group ends unless it Resumed first.
-func (m *Machine) Stalled(at Moment, timeout time.Duration) {
+// Stalled reports no progress for the timeout. The group ends unless the subject has Resumed first.
+func (m *Machine) Stalled(at Moment, subject Subject, timeout time.Duration) {
 	m.at = at
-	m.explainWait(timeout, func(notice wire.Notice) { m.spread(notice, noConn) })
-}
-
-// Unreachable reports that a link could not be made. If a rank is silent or gone, that is the cause. Otherwise both
-// ends are alive, and neither is named.
-func (m *Machine) Unreachable(at Moment, waited time.Duration, text string) {
-	m.at = at
-	m.explainWait(waited, func(notice wire.Notice) {
-		if notice.Cause != wire.PeerLost {
-			notice = wire.Notice{Cause: wire.Rendezvous, Culprit: wire.Nobody, Text: wire.Clip(text)}
+	m.explainWait(subject, timeout, func(notice wire.Notice) {
+		if fault, failed := m.Fault(); failed && notice.Culprit == wire.Nobody {
+			notice, notice.Turn = fault, 0
 		}
 		m.spread(notice, noConn)
 	})
 }
 
 // Slow reports a long wait, whose reason then comes out as a warning.
-func (m *Machine) Slow(at Moment, waited time.Duration) {
+func (m *Machine) Slow(at Moment, subject Subject, waited time.Duration) {
 	m.at = at
-	m.explainWait(waited, func(notice wire.Notice) {
-		m.out.Warnings = append(m.out.Warnings, fmt.Sprintf(
-			"rank %d is still waiting in call %d: %s", m.config.Rank, m.at.Position.Call.Number, notice.Text))
+	where := fmt.Sprintf("in call %d", at.Position.Call.Number)
+	if subject == Message {
+		where = "for a message"
+	}
+	m.explainWait(subject, waited, func(notice wire.Notice) {
+		m.out.Warnings = append(m.out.Warnings, fmt.Sprintf("rank %d is still waiting %s: %s", m.config.Rank, where, notice.Text))
 	})
 }
 
-// Resumed withdraws a report of Stalled or Slow.
-func (m *Machine) Resumed() { m.inquiry = nil }
+// Resumed withdraws a report.
+func (m *Machine) Resumed(subject Subject) { m.inquiries[subject] = nil }
 
-func (m *Machine) explainWait(waited time.Duration, report func(wire.Notice)) {
-	turn, epoch := m.at.Position.Turn, m.startRollCall()
-	firstSilent := 0
-	m.openInquiry(min(max(waited/4, minAnswerWithin), maxAnswerWithin), func(final bool) bool {
-		for ; firstSilent < len(m.config.Roster) && !final; firstSilent++ {
-			if m.rollCall.answers[firstSilent].Epoch < epoch {
-				return false
-			}
+func (m *Machine) explainWait(subject Subject, waited time.Duration, report func(wire.Notice)) {
+	m.openInquiry(subject, waited, func(tally *wire.Tally, age time.Duration) bool {
+		if tally == nil {
+			return false
 		}
-		notice, certain := blameStall(turn, m.rollCall.answersSince(epoch), waited, m.config.Roster)
-		if certain || final {
-			report(notice)
+		notice, certain := m.evidence(tally, waited).blameStall(m.config.Rank, subject)
+		if !certain && age < min(max(waited/4, minResumeWithin), maxResumeWithin) {
+			return false
 		}
-		return certain || final
+		report(notice)
+		return true
+	})
+}
+
+// Unreachable reports that a link could not be made. If a rank is silent or gone, that is the cause. Otherwise both
+// ends are alive, and neither is named.
+func (m *Machine) Unreachable(at Moment, waited time.Duration, text string) {
+	m.at = at
+	m.openInquiry(dial, waited, func(tally *wire.Tally, _ time.Duration) bool {
+		notice, failed := m.Fault()
+		switch {
+		case failed:
+			notice.Turn = 0
+		case tally == nil:
+			return false
+		case tally.Silent != wire.Nobody:
+			notice = m.evidence(tally, waited).blameSilence()
+		default:
+			notice = wire.Notice{Cause: wire.Rendezvous, Culprit: wire.Nobody, Text: text}
+		}
+		m.spread(notice, noConn)
+		return true
 	})
 }

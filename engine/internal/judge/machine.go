@@ -13,12 +13,30 @@ type Config struct {
 	Heartbeat time.Duration // how long a neighbour may be silent
 }
 
+// Position is what a rank answers to a roll call.
+type Position struct {
+	Turn   uint64    // the last that it started
+	Call   wire.Call // made in that turn
+	Inside bool
+	Awaits int           // the peer that the call is blocked on, or wire.Nobody
+	Steps  uint64        // how far it got in the call
+	Idle   time.Duration // since it last finished a call
+	Wait   *wire.Wait    // the message that holds it up, or nil; never modified
+}
+
+// Unfinished is the first turn that the rank has not completed.
+func (p *Position) Unfinished() uint64 {
+	if p.Inside {
+		return p.Turn
+	}
+	return p.Turn + 1
+}
+
 // Moment is the state of the rank when an input arrives.
 type Moment struct {
 	// Now never goes back. It leaves out time for which the process was stopped, or neighbours would seem silent.
-	Now time.Duration
-	// Position is what the rank would answer to a roll call. The Machine fills in Rank and Epoch.
-	Position wire.Status
+	Now      time.Duration
+	Position Position
 }
 
 // Send is a message to write to a control connection.
@@ -29,10 +47,11 @@ type Send struct {
 
 // Output is what a Machine asks of its driver. Its slices are valid until the next input.
 type Output struct {
-	Sends     []Send
-	Warnings  []string
-	NewNotice bool          // whether a verdict may have changed
-	Deadline  time.Duration // when Tick is next due, which may be at once
+	Sends    []Send
+	Warnings []string
+	Notices  []wire.Notice // that are new, and may change a verdict
+	Dials    []int         // ranks to make a control connection to; Attach or Unanswered must follow
+	Deadline time.Duration // when Tick is next due, which may be at once
 }
 
 // Machine is one rank's judgement. It is not safe for concurrent use.
@@ -44,23 +63,29 @@ type Machine struct {
 
 	neighbours    []neighbour // by Conn
 	nextHeartbeat time.Duration
-	notices       []wire.Notice // in order of arrival, at most one for each culprit
+	gap           gap
+	notices       []wire.Notice // in order of arrival, at most one for each culprit and departure
 	rollCall      rollCall
-	inquiry       *inquiry // or nil
+	inquiries     [subjects]*inquiry
+	nextReview    time.Duration // of the inquiries, and of a tally that is held
 }
 
 // New returns a Machine with no neighbours. Its first Tick is due at once.
-func New(config Config) *Machine { return &Machine{config: config} }
+func New(config Config) *Machine {
+	return &Machine{config: config, rollCall: rollCall{published: map[int32]uint32{}}}
+}
 
 // Receive handles a message that wire.ReadMessage accepted.
 func (m *Machine) Receive(at Moment, from Conn, message wire.Message) {
 	m.at = at
 	m.neighbours[from].lastHeard = at.Now
 	switch message := message.(type) {
+	case wire.Goodbye:
+		m.part(from)
 	case wire.Notice:
 		m.spread(message, from)
-	case wire.Status:
-		m.recordAnswer(message, from)
+	case wire.Tally:
+		m.receiveTally(message, from)
 	}
 }
 
@@ -70,22 +95,33 @@ func (m *Machine) Tick(at Moment) {
 	if at.Now >= m.nextHeartbeat {
 		m.sendHeartbeats()
 		m.reportSilence()
+		m.closeGap()
 	}
-	if m.inquiry != nil && at.Now >= m.inquiry.nextReview {
-		m.reviewInquiry()
+	if m.reviewing() && at.Now >= m.nextReview {
+		m.nextReview = at.Now + reviewEvery
+		m.passTallyOn()
+		m.reviewInquiries()
 	}
+}
+
+func (m *Machine) reviewing() bool {
+	return m.rollCall.held != nil || m.inquiries != [subjects]*inquiry{}
 }
 
 // TakeOutput returns what the inputs since the last TakeOutput ask for.
 func (m *Machine) TakeOutput() Output {
 	out := m.out
-	m.out = Output{Sends: out.Sends[:0], Warnings: out.Warnings[:0]}
+	m.out = Output{Sends: out.Sends[:0]}
 	out.Deadline = m.nextHeartbeat
-	if m.inquiry != nil {
-		out.Deadline = min(out.Deadline, m.inquiry.nextReview)
+	if m.reviewing() {
+		out.Deadline = min(out.Deadline, m.nextReview)
 	}
 	return out
 }
 
-// Close fixes the verdicts as they are, so that a rank does not take its own hanging up for a neighbour's fault.
-func (m *Machine) Close() { m.closed, m.inquiry = true, nil }
+// Close says goodbye, and fixes the verdicts as they are, so that a rank does not take its own hanging up for a
+// neighbour's fault.
+func (m *Machine) Close() {
+	m.broadcast(wire.Goodbye{}, noConn)
+	m.closed, m.inquiries = true, [subjects]*inquiry{}
+}

@@ -15,7 +15,7 @@ func newMachine() *Machine { return New(Config{Roster: roster, Heartbeat: time.M
 func TestTheVerdictIsTheEarliestNoticeForTheLowestTurn(t *testing.T) {
 	m := newMachine()
 	for _, notice := range []wire.Notice{{Culprit: 1, Turn: 5}, {Culprit: 2, Turn: 4}, {Culprit: 3, Turn: 4}, {Culprit: 1, Turn: 4}} {
-		m.Post(Moment{Position: wire.Status{Turn: 4}}, notice)
+		m.Post(Moment{Position: Position{Turn: 4}}, notice)
 	}
 	_, found := m.Verdict(3)
 	require.False(t, found)
@@ -28,7 +28,7 @@ func TestANewNeighbourGetsEarlierNoticesInOrder(t *testing.T) {
 	first, second := wire.Notice{Culprit: 3}, wire.Notice{Culprit: 2}
 	m.Post(Moment{}, first)
 	m.Post(Moment{}, second)
-	conn := m.Attach(Moment{}, 1, time.Minute)
+	conn := m.Attach(Moment{}, 1, Next, time.Minute)
 	require.Equal(t, []Send{{conn, first}, {conn, second}}, m.TakeOutput().Sends)
 }
 
@@ -36,26 +36,15 @@ func TestHeartbeatsSuitTheLeastPatientNeighbour(t *testing.T) {
 	m := newMachine()
 	m.Tick(Moment{})
 	require.Equal(t, 250*ms, m.TakeOutput().Deadline)
-	conn := m.Attach(Moment{Now: ms}, 1, 80*ms)
+	conn := m.Attach(Moment{Now: ms}, 1, Next, 80*ms)
 	require.Equal(t, ms, m.TakeOutput().Deadline)
 	m.Tick(Moment{Now: ms})
 	require.Equal(t, Output{Sends: []Send{{conn, wire.Heartbeat{}}}, Deadline: 11 * ms}, m.TakeOutput())
 }
 
-func TestAnAnswerFromOutsideTheRosterIsDropped(t *testing.T) {
-	m := newMachine()
-	conn := m.Attach(Moment{}, 1, time.Minute)
-	m.Attach(Moment{}, 3, time.Minute)
-	m.Receive(Moment{}, conn, wire.Status{Rank: 2})
-	m.Receive(Moment{}, conn, wire.Status{Rank: len(roster), Epoch: 1})
-	for _, send := range m.TakeOutput().Sends {
-		require.Equal(t, wire.Status{Epoch: 1}, send.Message, "only its own answer goes out")
-	}
-}
-
 func TestAClosedRankBlamesNobodyForHangingUp(t *testing.T) {
 	m := newMachine()
-	conn := m.Attach(Moment{}, 1, time.Minute)
+	conn := m.Attach(Moment{}, 1, Next, time.Minute)
 	m.Close()
 	m.Disconnected(Moment{}, conn, io.EOF)
 	_, found := m.Verdict(1)

@@ -3,6 +3,7 @@ package judge
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"silvic-net/engine/internal/wire"
@@ -14,6 +15,8 @@ const MaxHeartbeatInterval = 250 * time.Millisecond
 const (
 	minHeartbeatInterval = 5 * time.Millisecond
 	heartbeatsPerTimeout = 8
+	// minPatience is the least silence that counts against a rank before its heartbeat timeout.
+	minPatience = time.Second
 )
 
 // Conn identifies a control connection. Attach numbers them from 0.
@@ -22,19 +25,32 @@ type Conn int
 // noConn is the source of a message that starts at this rank.
 const noConn Conn = -1
 
+// Side says which way round the ring a neighbour is.
+type Side bool
+
+// The sides. A rank dials the next, and accepts the previous.
+const (
+	Next     Side = true
+	Previous Side = false
+)
+
 // neighbour is the rank at the other end of a control connection.
 type neighbour struct {
 	rank      int
+	side      Side
 	heartbeat time.Duration // how long it lets this rank be silent
 	lastHeard time.Duration
 	gone      bool
 }
 
 // Attach adds a control connection to a rank that lets this one be silent for the given heartbeat timeout.
-func (m *Machine) Attach(at Moment, rank int, heartbeat time.Duration) Conn {
+func (m *Machine) Attach(at Moment, rank int, side Side, heartbeat time.Duration) Conn {
 	m.at = at
 	conn := Conn(len(m.neighbours))
-	m.neighbours = append(m.neighbours, neighbour{rank: rank, heartbeat: heartbeat, lastHeard: at.Now})
+	m.neighbours = append(m.neighbours, neighbour{rank: rank, side: side, heartbeat: heartbeat, lastHeard: at.Now})
+	if side == Next {
+		m.gap.dialling = false
+	}
 	for _, notice := range m.notices {
 		m.out.Sends = append(m.out.Sends, Send{conn, notice})
 	}
@@ -42,21 +58,43 @@ func (m *Machine) Attach(at Moment, rank int, heartbeat time.Duration) Conn {
 	return conn
 }
 
-// Disconnected handles the end of a control connection. That may only mean that the neighbour finished its work and
-// exited, so the notice spares the turn that this rank last started.
+// neighbourOn returns the newest open connection on one side, or noConn.
+func (m *Machine) neighbourOn(side Side) Conn {
+	for conn, n := range slices.Backward(m.neighbours) {
+		if n.side == side && !n.gone {
+			return Conn(conn)
+		}
+	}
+	return noConn
+}
+
+func (m *Machine) part(conn Conn) {
+	n := &m.neighbours[conn]
+	if n.gone = true; n.side == Next {
+		m.gap.since = m.at.Now
+	}
+}
+
+// Disconnected handles the end of a control connection. Without a goodbye, the neighbour has died. It may have finished
+// its work first, so the notice spares the turn that this rank last started.
 func (m *Machine) Disconnected(at Moment, conn Conn, err error) {
 	m.at = at
 	n := &m.neighbours[conn]
+	if n.gone {
+		return
+	}
 	if errors.Is(err, wire.ErrDamaged) {
 		m.spread(Damage(m.config.Roster, n.rank, m.config.Rank, 0, err), noConn)
+		m.part(conn)
+		return
 	}
-	n.gone = true
+	m.part(conn)
 	name := m.config.Roster.Name(n.rank)
 	text := name + " is gone: its process exited or was killed; look in its log, and for an out-of-memory kill"
 	if errors.Is(err, wire.ErrMalformed) {
 		text = fmt.Sprintf("%s sent a %v", name, err)
 	}
-	m.spread(wire.Notice{Cause: wire.PeerLost, Culprit: n.rank, Turn: at.Position.Turn + 1, Text: text}, noConn)
+	m.spread(wire.Notice{Cause: wire.PeerLost, Culprit: n.rank, Turn: at.Position.Turn + 1, Text: text, Departure: wire.Died}, noConn)
 }
 
 // HeartbeatInterval suits the shortest timeout of this rank and its neighbours. No deadline is further off than this.
@@ -75,17 +113,25 @@ func (m *Machine) sendHeartbeats() {
 
 func (m *Machine) reportSilence() {
 	for _, n := range m.neighbours {
-		if !n.gone && m.at.Now-n.lastHeard > m.config.Heartbeat {
-			m.spread(wire.Notice{Cause: wire.PeerLost, Culprit: n.rank, Text: fmt.Sprintf(
+		switch silence := m.at.Now - n.lastHeard; {
+		case n.gone:
+		case silence > m.config.Heartbeat:
+			m.spread(wire.Notice{Cause: wire.PeerLost, Culprit: n.rank, Departure: wire.Died, Text: fmt.Sprintf(
 				"%s has been silent for %s (heartbeat_timeout): %s",
 				m.config.Roster.Name(n.rank), seconds(m.config.Heartbeat), silenceHint)}, noConn)
+		case silence > minPatience:
+			// A fault that spares the call in progress must not leave ranks waiting in it for one that is gone too.
+			if fault, known := m.Fault(); known {
+				fault.Turn = 0
+				m.spread(fault, noConn)
+			}
 		}
 	}
 }
 
 func (m *Machine) broadcast(message wire.Message, except Conn) {
 	for i, n := range m.neighbours {
-		if Conn(i) != except && !n.gone {
+		if Conn(i) != except && !n.gone && !m.closed {
 			m.out.Sends = append(m.out.Sends, Send{Conn(i), message})
 		}
 	}

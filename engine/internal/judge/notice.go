@@ -9,7 +9,6 @@ import (
 // Post ends the group, from the notice's turn on.
 func (m *Machine) Post(at Moment, notice wire.Notice) {
 	m.at = at
-	notice.Text = wire.Clip(notice.Text)
 	m.spread(notice, noConn)
 }
 
@@ -23,6 +22,28 @@ func (m *Machine) Verdict(turn uint64) (verdict wire.Notice, found bool) {
 	return verdict, found
 }
 
+// Fault returns the earliest notice, for whatever turn, that tells of more than a rank that closed its group.
+func (m *Machine) Fault() (wire.Notice, bool) {
+	return m.find(func(n wire.Notice) bool { return n.Departure != wire.Left })
+}
+
+// Left returns the notice that a rank has closed its group.
+func (m *Machine) Left(rank int) (wire.Notice, bool) {
+	return m.find(func(n wire.Notice) bool { return n.Departure == wire.Left && n.Culprit == rank })
+}
+
+// Naming returns the earliest notice, for whatever turn, that names a rank.
+func (m *Machine) Naming(rank int) (wire.Notice, bool) {
+	return m.find(func(n wire.Notice) bool { return n.Culprit == rank })
+}
+
+func (m *Machine) find(matches func(wire.Notice) bool) (wire.Notice, bool) {
+	if i := slices.IndexFunc(m.notices, matches); i >= 0 {
+		return m.notices[i], true
+	}
+	return wire.Notice{}, false
+}
+
 // spread records a notice and passes it on, unless it says nothing new. Notices keep their order on every path, so
 // a cause reaches each rank before the departures that it brings about.
 func (m *Machine) spread(notice wire.Notice, source Conn) {
@@ -30,23 +51,17 @@ func (m *Machine) spread(notice wire.Notice, source Conn) {
 	if limit := m.at.Position.Turn + 1; notice.Turn > limit {
 		notice.Turn, source = limit, noConn
 	}
-	known := m.indexOfNotice(notice.Culprit)
+	known := slices.IndexFunc(m.notices, func(n wire.Notice) bool {
+		return n.Culprit == notice.Culprit && n.Departure == notice.Departure
+	})
 	if m.closed || known >= 0 && m.notices[known].Turn <= notice.Turn {
 		return
 	}
 	if known >= 0 {
 		m.notices = slices.Delete(m.notices, known, known+1)
 	}
+	notice.Text = wire.Clip(notice.Text)
 	m.notices = append(m.notices, notice)
 	m.broadcast(notice, source)
-	m.out.NewNotice = true
-	m.onEvidence()
+	m.out.Notices, m.nextReview = append(m.out.Notices, notice), m.at.Now
 }
-
-// indexOfNotice finds the notice that names a rank, or returns -1.
-func (m *Machine) indexOfNotice(culprit int) int {
-	return slices.IndexFunc(m.notices, func(n wire.Notice) bool { return n.Culprit == culprit })
-}
-
-// Names reports whether any notice, for whatever turn, names a rank.
-func (m *Machine) Names(rank int) bool { return m.indexOfNotice(rank) >= 0 }

@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"bytes"
 	"container/heap"
 	"fmt"
 	"io"
@@ -22,6 +23,7 @@ type ring struct {
 	latency  time.Duration
 	events   eventQueue
 	sequence int
+	sent     int // messages
 	warnings []string
 }
 
@@ -30,7 +32,7 @@ type node struct {
 	ring       *ring
 	machine    *Machine
 	ends       []endpoint // the far end of each Conn
-	position   wire.Status
+	position   Position
 	finishedAt time.Duration
 	tickAt     time.Duration
 	down       bool // killed, closed or frozen
@@ -51,19 +53,35 @@ func newRing(world int, latency time.Duration) *ring {
 		addresses[rank] = fmt.Sprintf("h%d:1", rank)
 		r.ranks = append(r.ranks, &node{
 			ring: r, machine: New(Config{Rank: rank, Roster: addresses, Heartbeat: heartbeat}),
-			position: wire.Status{Awaits: wire.Nobody}, tickAt: -1,
+			position: Position{Awaits: wire.Nobody}, tickAt: -1,
 		})
 	}
-	for rank, a := range r.ranks {
-		next := (rank + 1) % world
-		b := r.ranks[next]
-		atA, atB := a.machine.Attach(Moment{}, next, heartbeat), b.machine.Attach(Moment{}, rank, heartbeat)
-		a.ends, b.ends = append(a.ends, endpoint{b, atB}), append(b.ends, endpoint{a, atA})
+	for rank, n := range r.ranks {
+		n.connect(r.ranks[(rank+1)%world])
+		n.machine.AllowDials()
 	}
 	for _, n := range r.ranks {
 		n.input((*Machine).Tick)
 	}
 	return r
+}
+
+// connect makes a control connection to a rank further round the ring.
+func (n *node) connect(next *node) {
+	here, there := Conn(len(n.ends)), Conn(len(next.ends))
+	n.ends, next.ends = append(n.ends, endpoint{next, there}), append(next.ends, endpoint{n, here})
+	n.input(func(m *Machine, at Moment) { m.Attach(at, next.machine.config.Rank, Next, heartbeat) })
+	next.input(func(m *Machine, at Moment) { m.Attach(at, n.machine.config.Rank, Previous, heartbeat) })
+}
+
+func (n *node) dial(rank int) {
+	n.ring.schedule(n.ring.now+4*n.ring.latency, func() {
+		if peer := n.ring.ranks[rank]; peer.down {
+			n.input(func(m *Machine, at Moment) { m.Unanswered(at, rank, "connection refused") })
+		} else if !n.down {
+			n.connect(peer)
+		}
+	})
 }
 
 // runUntil handles the events up to a time, in order.
@@ -91,10 +109,21 @@ func (n *node) input(give func(*Machine, Moment)) {
 	give(n.machine, Moment{r.now, n.position})
 	out := n.machine.TakeOutput()
 	for _, send := range out.Sends {
-		n.transmit(send.To, func(m *Machine, at Moment, from Conn) { m.Receive(at, from, send.Message) })
+		n.ring.sent++
+		encoded := send.Message.Encode()
+		n.transmit(send.To, func(m *Machine, at Moment, from Conn) {
+			message, err := wire.ReadMessage(bytes.NewReader(encoded))
+			if err != nil {
+				panic(err)
+			}
+			m.Receive(at, from, message)
+		})
+	}
+	for _, rank := range out.Dials {
+		n.dial(rank)
 	}
 	r.warnings = append(r.warnings, out.Warnings...)
-	if out.NewNotice {
+	if len(out.Notices) > 0 {
 		n.checkVerdict()
 	}
 	if out.Deadline != n.tickAt {
@@ -115,15 +144,12 @@ func (n *node) transmit(conn Conn, arrive func(*Machine, Moment, Conn)) {
 	})
 }
 
-func (n *node) unfinishedTurn() uint64 {
-	if n.position.Inside {
-		return n.position.Turn
-	}
-	return n.position.Turn + 1
-}
-
 func (n *node) checkVerdict() {
-	if notice, found := n.machine.Verdict(n.unfinishedTurn()); found && n.verdict == nil {
+	notice, found := n.machine.Verdict(n.position.Unfinished())
+	if n.position.Wait != nil {
+		notice, found = n.machine.Fault()
+	}
+	if found && n.verdict == nil && (notice.Departure != wire.Left || n.position.Inside) {
 		n.verdict, n.failedAt = &notice, n.ring.now
 	}
 }
@@ -141,7 +167,7 @@ type action func(*node)
 
 func kill(n *node)   { n.disconnect(io.EOF) }
 func freeze(n *node) { n.down = true }
-func resume(n *node) { n.input(func(m *Machine, _ Moment) { m.Resumed() }) }
+func resume(n *node) { n.input(func(m *Machine, _ Moment) { m.Resumed(Collective) }) }
 
 func sendGarbage(n *node) { n.disconnect(fmt.Errorf("%w of type 9", wire.ErrMalformed)) }
 
@@ -157,7 +183,7 @@ func allreduce(count, number uint64) wire.Call {
 func enter(count uint64) action {
 	return func(n *node) {
 		turn := n.position.Turn + 1
-		n.position = wire.Status{Turn: turn, Call: allreduce(count, turn), Inside: true, Awaits: wire.Nobody}
+		n.position = Position{Turn: turn, Call: allreduce(count, turn), Inside: true, Awaits: wire.Nobody}
 	}
 }
 
@@ -169,13 +195,36 @@ func await(peer int, steps uint64) action {
 func post(cause wire.Cause, text string) action {
 	return func(n *node) {
 		n.input(func(m *Machine, at Moment) {
-			m.Post(at, wire.Notice{Cause: cause, Culprit: m.config.Rank, Turn: n.unfinishedTurn(), Text: text})
+			m.Post(at, wire.Notice{Cause: cause, Culprit: m.config.Rank, Turn: n.position.Unfinished(), Text: text})
 		})
 	}
 }
 
+// closeGroup is a clean close.
+func closeGroup(n *node) {
+	n.input(func(m *Machine, at Moment) {
+		m.Post(at, wire.Notice{Cause: wire.PeerLost, Culprit: m.config.Rank, Turn: at.Position.Unfinished(), Text: "closed", Departure: wire.Left})
+		m.Close()
+	})
+	kill(n)
+}
+
+// receive waits for a message of tag 7. One of the unmatched tag has come instead.
+func receive(peer, unmatched int32) action {
+	return func(n *node) {
+		n.position.Wait = &wire.Wait{Rank: int32(n.machine.config.Rank), Peer: peer, Tag: 7, Unmatched: unmatched}
+	}
+}
+
+func (n *node) subject() Subject {
+	if n.position.Wait != nil {
+		return Message
+	}
+	return Collective
+}
+
 func broken(peer int) action {
-	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Broken(at, peer, io.EOF) }) }
+	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Broken(at, n.subject(), peer, io.EOF) }) }
 }
 
 func diverged(peer int, count uint64) action {
@@ -185,11 +234,11 @@ func diverged(peer int, count uint64) action {
 }
 
 func stalled(timeout time.Duration) action {
-	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Stalled(at, timeout) }) }
+	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Stalled(at, n.subject(), timeout) }) }
 }
 
 func slow(waited time.Duration) action {
-	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Slow(at, waited) }) }
+	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Slow(at, n.subject(), waited) }) }
 }
 
 type event struct {

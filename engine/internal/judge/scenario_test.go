@@ -69,7 +69,7 @@ func (s scenario) run(t testing.TB) {
 		default:
 			require.NotNil(t, n.verdict, "rank %d", rank)
 			require.Equal(t, []any{s.want.cause, s.want.culprit, s.want.turn},
-				[]any{n.verdict.Cause, n.verdict.Culprit, n.unfinishedTurn()}, "rank %d: %s", rank, n.verdict.Text)
+				[]any{n.verdict.Cause, n.verdict.Culprit, n.position.Unfinished()}, "rank %d: %s", rank, n.verdict.Text)
 			require.Contains(t, n.verdict.Text, s.want.text, "rank %d", rank)
 			require.GreaterOrEqual(t, n.failedAt, s.want.from, "rank %d", rank)
 			require.LessOrEqual(t, n.failedAt, s.want.by, "rank %d", rank)
@@ -129,11 +129,11 @@ func TestEverySurvivorNamesTheRankThatLeft(t *testing.T) {
 	})
 }
 
-func TestABrokenLinkIsBlamedOnThePeerOnlyWithoutABetterCause(t *testing.T) {
+func TestABrokenLinkIsBlamedOnARankOnlyIfOneIsKnownToBeAtFault(t *testing.T) {
 	runScenarios(t, map[string]scenario{
 		"no word comes": {
 			script: []step{at(0, all, enter(5)), at(10, on(1), broken(0))},
-			want:   &outcome{wire.PeerLost, 0, 1, 1010 * ms, 1012 * ms, "between rank 1 and rank 0 (h0:1) broke (EOF)"},
+			want:   &outcome{wire.PeerLost, wire.Nobody, 1, 1010 * ms, 1020 * ms, "between rank 1 and rank 0 (h0:1) broke (EOF)"},
 		},
 		"the cause comes later": {
 			script: []step{at(0, all, enter(5)), at(10, on(1), broken(0)), at(900, on(3), post(wire.Aborted, "bad input"))},
@@ -171,38 +171,38 @@ func TestAMismatchNamesOnlyAnOddOneOut(t *testing.T) {
 		},
 		"late ranks never come": {
 			script: []step{at(0, on(0), enter(6)), at(0, on(1), enter(5)), at(10, on(1), diverged(0, 6))},
-			want:   &outcome{wire.Mismatch, wire.Nobody, 1, 3010 * ms, 3012 * ms, "; rank 1 (h1:1) called"},
+			want:   &outcome{wire.Mismatch, wire.Nobody, 1, 3010 * ms, 3040 * ms, "; rank 1 (h1:1) called"},
 		},
 	})
 }
 
 func TestAStallNamesTheRankThatHoldsUpTheRest(t *testing.T) {
-	const timeout = 2 * time.Second // which allows 500 ms for answers
+	const timeout = 2 * time.Second // which allows 500 ms to resume
 	runScenarios(t, map[string]scenario{
 		"late rank": {
 			script: []step{at(0, all, enter(5), leave), at(0, on(0, 1, 3), enter(5)), at(2000, on(0, 1, 3), stalled(timeout))},
-			want: &outcome{wire.Timeout, 2, 2, 2002 * ms, 2004 * ms,
+			want: &outcome{wire.Timeout, 2, 2, 2002 * ms, 2010 * ms,
 				"rank 2 (h2:1) is alive but has not started call 2; it finished call 1 2.0 s ago"},
 		},
 		"frozen before its heartbeat is missed": {
 			script: []step{at(0, all, enter(5)), at(0, on(2), freeze), at(2000, on(0), stalled(timeout))},
-			want:   &outcome{wire.PeerLost, 2, 1, 2500 * ms, 2501 * ms, "rank 2 (h2:1) does not answer after 2.0 s"},
+			want:   &outcome{wire.PeerLost, 2, 1, 2000 * ms, 2040 * ms, "rank 2 (h2:1) does not answer after 2.0 s"},
 		},
 		"frozen after it answered an earlier roll call": {
 			script: []step{
 				at(0, on(0, 1, 3), enter(5)), at(1000, on(0), slow(time.Second)), at(1100, on(2), freeze), at(2000, on(0), stalled(timeout)),
 			},
-			want: &outcome{wire.PeerLost, 2, 1, 2500 * ms, 2501 * ms, "does not answer"},
+			want: &outcome{wire.PeerLost, 2, 1, 2000 * ms, 2040 * ms, "does not answer"},
 			warnings: []string{"rank 0 is still waiting in call 1: rank 2 (h2:1) is alive but has not started call 1; " +
 				"it has made no call since it joined 1.0 s ago"},
 		},
 		"held up inside the call": {
 			script: []step{at(0, all, enter(5)), at(0, on(0, 1, 2), await(3, 0)), at(2000, on(0), stalled(timeout))},
-			want:   &outcome{wire.Timeout, 3, 1, 2500 * ms, 2502 * ms, "rank 3 (h3:1) is inside call 1"},
+			want:   &outcome{wire.Timeout, 3, 1, 2500 * ms, 2530 * ms, "rank 3 (h3:1) is inside call 1"},
 		},
 		"a link that moves no data": {
 			script: []step{at(0, all, enter(5), await(1, 2)), at(0, on(1), await(0, 1)), at(2000, on(3), stalled(timeout))},
-			want:   &outcome{wire.Timeout, 0, 1, 2500 * ms, 2502 * ms, "between rank 1 and rank 0 (h0:1), though both are alive"},
+			want:   &outcome{wire.Timeout, wire.Nobody, 1, 2500 * ms, 2530 * ms, "between rank 1 and rank 0 (h0:1), though both are alive"},
 		},
 		"a stall that resumes": {
 			script: []step{at(0, all, enter(5)), at(2000, on(0), stalled(timeout)), at(2499, on(0), resume)},
@@ -211,6 +211,38 @@ func TestAStallNamesTheRankThatHoldsUpTheRest(t *testing.T) {
 			script: []step{at(0, on(0, 1), enter(5)), at(2000, on(1), slow(timeout))},
 			warnings: []string{"rank 1 is still waiting in call 1: rank 2 (h2:1) is alive but has not started call 1; " +
 				"it has made no call since it joined 2.0 s ago; also late: rank 3 (h3:1)"},
+		},
+	})
+}
+
+func TestAStalledMessageIsTracedToTheEndOfItsChain(t *testing.T) {
+	const timeout, none = 2 * time.Second, wire.NoTag
+	chain := []step{at(0, on(0), receive(1, none)), at(0, on(1), receive(2, none)), at(0, on(2), receive(3, none))}
+	runScenarios(t, map[string]scenario{
+		"a rank in its own code": {
+			script: append(slices.Clone(chain), at(2000, on(0), stalled(timeout))),
+			want:   &outcome{wire.Timeout, 3, 1, 2004 * ms, 2010 * ms, "rank 1 awaits tag 7 from rank 2; rank 2 awaits tag 7 from rank 3"},
+		},
+		"a frozen rank": {
+			script: append(slices.Clone(chain), at(0, on(3), freeze), at(2000, on(0), stalled(timeout))),
+			want:   &outcome{wire.PeerLost, 3, 1, 2000 * ms, 2010 * ms, "rank 3 (h3:1) does not answer"},
+		},
+		"a cycle": {
+			script: []step{at(0, on(0), receive(1, none)), at(0, on(1), receive(0, 8)), at(2000, on(0), stalled(timeout))},
+			want: &outcome{wire.Timeout, wire.Nobody, 1, 2004 * ms, 2010 * ms,
+				"deadlock: rank 0 awaits tag 7 from rank 1; rank 1 awaits tag 7 from rank 0, which sent tag 8"},
+		},
+		"a cycle through a collective": {
+			script: []step{at(0, on(0, 1, 2), enter(5)), at(0, on(3), receive(1, none)), at(2000, on(0), stalled(timeout))},
+			want:   &outcome{wire.Timeout, wire.Nobody, 1, 2004 * ms, 2010 * ms, "deadlock: rank 0 waits in call 1 for rank 3; rank 3 awaits"},
+		},
+		"ranks that close disturb nobody": {
+			script: []step{at(0, on(0), receive(2, none)), at(10, on(1, 3), closeGroup)},
+		},
+		"the ring heals round ranks that closed": {
+			world:  8,
+			script: []step{at(0, on(0), receive(4, none)), at(10, on(1, 2, 3, 5, 6, 7), closeGroup), at(1000, on(4), kill)},
+			want:   &outcome{wire.PeerLost, 4, 1, 1001 * ms, 1001 * ms, "rank 4 (h4:1) is gone"},
 		},
 	})
 }

@@ -29,8 +29,9 @@ type Link interface {
 
 // Remote is the state of a link that leaves its host, whose frames are numbered and checksummed.
 type Remote struct {
-	Packs  bool   // whether payloads may be packed
-	Frames uint32 // so far
+	Packs     bool   // whether payloads may be packed
+	Tunnelled bool   // the socket ends on this host, so its round trip says nothing of the network
+	Frames    uint32 // so far
 }
 
 // Lender is a link through shared memory, whose reader can use a frame's body where it lies.

@@ -7,8 +7,8 @@ type Table struct {
 	// Out and In are the links, by peer, that the user has asked for and found.
 	Out, In []Link
 
-	bell *Bell
-	dial func(peer int) // starts to make an outgoing link, and returns at once
+	onAdd func()         // must not use the table
+	dial  func(peer int) // starts to make an outgoing link, and returns at once
 
 	mu      sync.Mutex
 	all     map[end]Link
@@ -21,10 +21,10 @@ type end struct {
 	direction Direction
 }
 
-// NewTable returns an empty table, which rings the bell for each new link.
-func NewTable(world int, bell *Bell, dial func(peer int)) *Table {
+// NewTable returns an empty table, which calls onAdd for each new link.
+func NewTable(world int, onAdd func(), dial func(peer int)) *Table {
 	return &Table{
-		Out: make([]Link, world), In: make([]Link, world), bell: bell, dial: dial,
+		Out: make([]Link, world), In: make([]Link, world), onAdd: onAdd, dial: dial,
 		all: map[end]Link{}, dialled: map[int]bool{},
 	}
 }
@@ -65,7 +65,7 @@ func (t *Table) Add(peer int, direction Direction, l Link) bool {
 		return t.closed
 	}
 	t.all[e] = l
-	t.bell.Ring()
+	t.onAdd()
 	return true
 }
 

@@ -1,16 +1,17 @@
-// Package member holds all that one rank has of a group, from set-up to the end: its links, its watch and its queue.
+// Package member holds all that one rank has of a group, from set-up to the end: its links, its watch, its queue and
+// its mailbox.
 package member
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"sync"
 	"time"
 
 	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/mailbox"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
@@ -21,57 +22,79 @@ type Member struct {
 	Rank, World int
 	Queue       *execute.Queue
 	Runner      *execute.Runner
-	Links       *link.Table
+	Mailbox     *mailbox.Mailbox
+	Links       *link.Table // of the collectives
 
+	config         rendezvous.Config
 	watch          *watch.Watch
 	bell           *link.Bell
-	meeting        *rendezvous.Meeting
+	meeting        *rendezvous.Meeting // or nil, in a world of one
 	connectTimeout time.Duration
+	family         family
 
 	mu         sync.Mutex
 	released   bool
 	transports map[int]string
 }
 
+// RingOnly reports whether the rank has links to its neighbours alone.
+func (m *Member) RingOnly() bool { return m.config.Settings.RingOnly }
+
 // Abort ends the group on every rank, in this rank's name.
 func (m *Member) Abort(reason string) {
 	m.postAbort(reason)
-	m.Queue.Stop()
+	m.Queue.Stop(false)
 }
 
 func (m *Member) postAbort(reason string) {
-	turn, _ := m.watch.Unfinished()
-	m.watch.Post(wire.Notice{Cause: wire.Aborted, Culprit: m.Rank, Turn: turn, Text: fmt.Sprintf(
-		"%s aborted the group: %s", m.watch.Roster.Name(m.Rank), reason)})
+	m.post(wire.Notice{Cause: wire.Aborted, Culprit: m.Rank, Text: fmt.Sprintf("%s aborted the group: %s", m.watch.Roster.Name(m.Rank), reason)})
 }
 
-// Leave ends this rank's part. Calls that it has completed still complete on the others.
+// post ends the group from the first call that this rank has not completed.
+func (m *Member) post(notice wire.Notice) {
+	notice.Turn, _ = m.watch.Unfinished()
+	m.watch.Post(notice)
+}
+
+// Leave ends this rank's part. Calls that it has completed still complete on the others, and their messages go on.
 func (m *Member) Leave() {
-	turn, last := m.watch.Unfinished()
-	when := fmt.Sprintf("after call %d", last)
-	if last == 0 {
-		when = "without completing a call"
+	m.Mailbox.LogUnreceived()
+	when := "without completing a call"
+	if _, last := m.watch.Unfinished(); last > 0 {
+		when = fmt.Sprintf("after call %d", last)
 	}
-	m.watch.Post(wire.Notice{Cause: wire.PeerLost, Culprit: m.Rank, Turn: turn, Text: fmt.Sprintf(
-		"%s closed its group %s; all ranks must make the same calls", m.watch.Roster.Name(m.Rank), when)})
-	m.Queue.Stop()
+	m.post(wire.Notice{Cause: wire.PeerLost, Culprit: m.Rank, Departure: wire.Left, Text: fmt.Sprintf(
+		"%s closed its group %s%s", m.watch.Roster.Name(m.Rank), when, judge.SameCallsHint)})
+	m.Queue.Stop(false)
+}
+
+// failMessages ends the group over a fault that a message has met. The fault may have spared the call in progress,
+// which this rank will now not complete.
+func (m *Member) failMessages() {
+	m.post(*m.watch.Fault())
+	m.Queue.Stop(true)
+}
+
+func (m *Member) allLinks(yield func(peer int, l link.Link) bool) {
+	m.Links.All(yield)
+	m.Mailbox.Links.All(yield)
 }
 
 // Descriptors lists the group's sockets.
 func (m *Member) Descriptors() []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.released {
+	if m.released || m.meeting == nil {
 		return nil
 	}
 	fds := append(m.watch.Descriptors(), m.meeting.Descriptors()...)
-	for _, l := range m.Links.All {
+	for _, l := range m.allLinks {
 		fds = append(fds, l.Descriptor())
 	}
 	return fds
 }
 
-// Transports gives "tcp" or "shm" for each peer that this rank has had a link with; "tcp" if the two ways differ.
+// Transports gives "tcp" or "shm" for each peer that this rank has had a link with; "tcp" if its links differ.
 func (m *Member) Transports() map[int]string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -80,7 +103,7 @@ func (m *Member) Transports() map[int]string {
 }
 
 func (m *Member) noteTransports() {
-	for peer, l := range m.Links.All {
+	for peer, l := range m.allLinks {
 		if _, shared := l.(link.Lender); !shared {
 			m.transports[peer] = "tcp"
 		} else if m.transports[peer] == "" {
@@ -89,31 +112,8 @@ func (m *Member) noteTransports() {
 	}
 }
 
-// dialOnDemand makes a link in the background. It gives up well before the call's timeout, which could say less.
-func (m *Member) dialOnDemand(peer int, purpose wire.Purpose) {
-	m.meeting.Go(func(life context.Context) {
-		within := min(m.connectTimeout, m.Runner.Timeout()/2)
-		ctx, cancel := context.WithTimeout(life, within)
-		defer cancel()
-		fault, failed := errors.AsType[*rendezvous.Fault](m.meeting.Dial(ctx, peer, purpose))
-		switch {
-		case !failed || life.Err() != nil:
-		case fault.Peer == m.Rank:
-			m.reportFault(fault)
-		default:
-			m.watch.Unreachable(within, fault.Text+ringHint)
-		}
-	})
-}
-
-const ringHint = `; if only neighbours can reach each other, pass algorithm="ring"`
-
-func (m *Member) reportFault(fault *rendezvous.Fault) {
-	turn, _ := m.watch.Unfinished()
-	m.watch.Post(wire.Notice{Cause: wire.Rendezvous, Culprit: fault.Peer, Turn: turn, Text: fault.Text})
-}
-
-func (m *Member) release() {
+func (m *Member) release(ending *execute.Ending) {
+	m.family.leave(m)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.released = true
@@ -127,4 +127,5 @@ func (m *Member) release() {
 	if m.Runner != nil {
 		m.Runner.Close()
 	}
+	m.Mailbox.Close(ending)
 }

@@ -10,6 +10,7 @@ import (
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/execute"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/mailbox"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wait"
@@ -30,27 +31,50 @@ type setUp struct {
 
 // Join forms a group, or returns the notice that says why it did not form. It takes over the claim.
 func Join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config, within time.Duration) (*Member, wire.Notice) {
+	return join(ctx, claim, config, within, func(*Member) {})
+}
+
+// join calls onStart once the group can take notices.
+func join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config, within time.Duration, onStart func(*Member)) (*Member, wire.Notice) {
 	s := &setUp{deadline: time.Now().Add(within), alarm: make(chan struct{}, 1)}
 	if err := s.equip(config); err != nil {
 		claim.Close()
-		return nil, wire.Notice{Culprit: config.Rank, Text: rendezvous.Explain(err).Error()}
+		return nil, wire.Notice{Cause: wire.Rendezvous, Culprit: config.Rank, Text: rendezvous.Explain(err).Error()}
 	}
 	s.connectTimeout = within
-	config.Links, config.OnControl, config.OnFault = map[wire.Purpose]*link.Table{wire.Data: s.Links}, s.watch.Attach, s.reportFault
-	s.meeting = rendezvous.Open(claim, config)
-	stop := context.AfterFunc(ctx, func() { s.postAbort(context.Cause(ctx).Error()) })
-	formed := s.form()
-	stop()
-	if s.topology.RingOnly { // as it still is in a world of one
-		s.meeting.Close()
+	onStart(s.Member)
+	config.Links = map[wire.Purpose]*link.Table{wire.Data: s.Links, wire.Messages: s.Mailbox.Links, wire.MessagesBack: s.Mailbox.Links}
+	config.OnControl, config.OnFault = s.watch.Attach, s.reportFault
+	switch {
+	case s.World == 1:
+		claim.Close()
+	case claim == nil:
+		s.postAbort("its parent group ended during the split")
+	default:
+		s.meeting = rendezvous.Open(claim, config)
 	}
-	if !formed {
+	stop := context.AfterFunc(ctx, func() { s.postAbort(context.Cause(ctx).Error()) })
+	formed := s.World == 1 || claim != nil && s.form()
+	if stop(); !formed {
 		notice, _ := s.watch.Pending()
-		s.release()
+		s.release(&execute.Ending{Notice: notice})
 		return nil, notice
 	}
+	if s.meeting != nil && config.Settings.RingOnly {
+		s.meeting.Close()
+	} else if s.meeting != nil {
+		s.watch.AllowDials()
+	}
 	s.Queue = execute.NewQueue(s.Runner, s.release)
+	s.Mailbox.Open(mailbox.Config{
+		Watch: s.watch, Dial: func(peer int) { s.dialOnDemand(peer, wire.Messages) }, Timeout: s.Runner.Timeout,
+		Fail: s.failMessages, Home: homeOf(config), RingOnly: config.Settings.RingOnly, MaxObject: config.Settings.MaxGatherBytes,
+	})
 	return s.Member, wire.Notice{}
+}
+
+func homeOf(config rendezvous.Config) wait.Home {
+	return wait.NewHome(rendezvous.OnHost(config.Addresses[:config.Rank+1], config.Rank)-1, rendezvous.OnHost(config.Addresses, config.Rank))
 }
 
 // equip makes the parts that need no peer.
@@ -61,12 +85,19 @@ func (s *setUp) equip(config rendezvous.Config) error {
 	}
 	world := len(config.Roster)
 	s.topology = schedule.Topology{Rank: config.Rank, World: world, RingOnly: true}
-	s.Member = &Member{Rank: config.Rank, World: world, bell: bell, transports: map[int]string{}}
-	s.Links = link.NewTable(world, bell, func(peer int) { s.dialOnDemand(peer, wire.Data) })
+	s.Member = &Member{Rank: config.Rank, World: world, config: config, bell: bell, transports: map[int]string{}}
+	s.family.children, s.family.faulted = map[*Member]bool{}, make(chan struct{})
+	if s.Mailbox, err = mailbox.New(config.Rank, world); err != nil {
+		bell.Close()
+		return err
+	}
+	s.Links = link.NewTable(world, bell.Ring, func(peer int) { s.dialOnDemand(peer, wire.Data) })
 	s.watch = watch.Start(watch.Config{
-		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log,
-		Alarm: func() {
+		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.closeGap,
+		Alarm: func(notice wire.Notice) {
+			s.family.alarm(notice)
 			bell.Ring()
+			s.Mailbox.Alarm(notice)
 			select {
 			case s.alarm <- struct{}{}:
 			default:
@@ -74,11 +105,10 @@ func (s *setUp) equip(config rendezvous.Config) error {
 		},
 	})
 	s.Runner, err = execute.NewRunner(execute.Config{
-		Topology: s.topology, Links: s.Links, Watch: s.watch, Bell: bell, MaxGather: config.Settings.MaxGatherBytes,
-		Home: wait.NewHome(rendezvous.OnHost(config.Roster[:config.Rank+1], config.Rank)-1, rendezvous.OnHost(config.Roster, config.Rank)),
+		Topology: s.topology, Links: s.Links, Watch: s.watch, Bell: bell, MaxGather: config.Settings.MaxGatherBytes, Home: homeOf(config),
 	})
 	if err != nil {
-		s.release()
+		s.release(&execute.Ending{})
 	}
 	return err
 }
@@ -88,14 +118,11 @@ func (s *setUp) equip(config rendezvous.Config) error {
 // The ring comes first, so that a missing rank is seen by its two neighbours alone. Over it, the ranks agree on the
 // topology, which decides what other links the smallest calls need. Any further links are made on demand.
 func (s *setUp) form() bool {
-	if s.topology.World == 1 {
-		return true
-	}
 	to, from := s.topology.Peers()
 	if !s.connect(to, from, true) {
 		return false
 	}
-	own, all := ownFacts(s.meeting.GroupID(), s.watch.Roster[s.Rank], s.Links.To(to[0])), make([]byte, s.World*factsSize)
+	own, all := ownFacts(s.meeting.GroupID(), s.config.Addresses[s.Rank], s.Links.To(to[0])), make([]byte, s.World*factsSize)
 	if !s.run(&call.Arguments{Kind: call.Allgather, In: own[:], Out: all}) {
 		return false
 	}
@@ -120,10 +147,10 @@ func (s *setUp) run(arguments *call.Arguments) bool {
 	return state == execute.Completed
 }
 
-// connect makes data links, and the control connections if asked, all at once.
-func (s *setUp) connect(to, from []int, control bool) bool {
+// connect makes data links, and in the ring's own step the other connections with the neighbours, all at once.
+func (s *setUp) connect(to, from []int, ring bool) bool {
 	// A dialer knows more of why a connection failed than its acceptor does, so it gives up first.
-	dialing, stopDialing := context.WithDeadline(context.Background(), s.deadline)
+	dialing, stopDialing := context.WithDeadlineCause(context.Background(), s.deadline, errConnectTimeout)
 	defer stopDialing()
 	awaiting, stopAwaiting := context.WithDeadline(context.Background(), s.deadline.Add(setUpGrace))
 	defer stopAwaiting()
@@ -135,9 +162,11 @@ func (s *setUp) connect(to, from []int, control bool) bool {
 	for _, peer := range from {
 		tasks.Go(func() { s.establish(awaiting, s.meeting.Await, peer, wire.Data) })
 	}
-	if control {
-		tasks.Go(func() { s.establish(dialing, s.meeting.Dial, to[0], wire.Control) })
-		tasks.Go(func() { s.establish(awaiting, s.meeting.Await, from[0], wire.Control) })
+	for _, purpose := range s.neighbourPurposes() {
+		if ring {
+			tasks.Go(func() { s.establish(dialing, s.meeting.Dial, to[0], purpose) })
+			tasks.Go(func() { s.establish(awaiting, s.meeting.Await, from[0], purpose) })
+		}
 	}
 	done := make(chan struct{})
 	go func() { tasks.Wait(); close(done) }()
@@ -161,6 +190,19 @@ func (s *setUp) connect(to, from []int, control bool) bool {
 			_, failed = s.watch.Pending()
 			return !failed
 		}
+	}
+}
+
+// neighbourPurposes lists what a rank dials the next for, beside data. A plain ring stops listening once it has formed,
+// so its links for messages cannot wait until they are needed.
+func (s *setUp) neighbourPurposes() []wire.Purpose {
+	switch {
+	case !s.config.Settings.RingOnly:
+		return []wire.Purpose{wire.Control}
+	case s.World == 2:
+		return []wire.Purpose{wire.Control, wire.Messages}
+	default:
+		return []wire.Purpose{wire.Control, wire.Messages, wire.MessagesBack}
 	}
 }
 

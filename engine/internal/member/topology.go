@@ -39,7 +39,7 @@ func reach(next link.Link) byte {
 		return byMemory
 	case next.Remote() == nil:
 		return byLoopback
-	case 0 < roundTrip && roundTrip <= nearWithin:
+	case 0 < roundTrip && roundTrip <= nearWithin && !next.Remote().Tunnelled:
 		return byNearNetwork
 	default:
 		return byFarNetwork

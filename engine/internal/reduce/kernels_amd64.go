@@ -20,6 +20,10 @@ func init() {
 	vectors[Uint32] = [opCount]vectorKernel{Sum: sum32, Max: maxU32, Min: minU32, Prod: prod32}
 	vectors[Uint64] = [opCount]vectorKernel{Sum: sum64, Max: maxU64, Min: minU64}
 	vectors[Bool] = [opCount]vectorKernel{Max: maxU8, Min: minU8}
+	vectors[Complex64][Sum], vectors[Complex128][Sum] = sumF32, sumF64
+	for d := range vectors {
+		vectors[d][BitAnd], vectors[d][BitOr], vectors[d][BitXor] = andBits, orBits, xorBits
+	}
 }
 
 func sumF16(dst, a, b *byte, length int)
@@ -60,3 +64,6 @@ func maxU32(dst, a, b *byte, length int)
 func minU32(dst, a, b *byte, length int)
 func maxU64(dst, a, b *byte, length int)
 func minU64(dst, a, b *byte, length int)
+func andBits(dst, a, b *byte, length int)
+func orBits(dst, a, b *byte, length int)
+func xorBits(dst, a, b *byte, length int)

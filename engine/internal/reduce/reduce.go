@@ -25,6 +25,8 @@ const (
 	Float16
 	BFloat16
 	Bool
+	Complex64
+	Complex128
 	dtypeCount
 )
 
@@ -39,6 +41,9 @@ const (
 	Min
 	Prod
 	Mean // a sum, which the caller then divides
+	BitAnd
+	BitOr
+	BitXor
 	opCount
 )
 
@@ -55,23 +60,27 @@ var dtypes = [dtypeCount]struct {
 	divide  func(data []byte, by int) // for floats alone
 	scalars [opCount]scalarKernel
 }{
-	Opaque:   {name: "bytes", size: 1},
-	Float16:  {"float16", 2, ieeeHalf.divide, ieeeHalf.kernels()},
-	BFloat16: {"bfloat16", 2, brainHalf.divide, brainHalf.kernels()},
-	Float32:  {"float32", 4, divideFloats[float32], floatKernels[float32]()},
-	Float64:  {"float64", 8, divideFloats[float64], floatKernels[float64]()},
-	Int8:     {"int8", 1, nil, integerKernels[int8]()},
-	Int16:    {"int16", 2, nil, integerKernels[int16]()},
-	Int32:    {"int32", 4, nil, integerKernels[int32]()},
-	Int64:    {"int64", 8, nil, integerKernels[int64]()},
-	Uint8:    {"uint8", 1, nil, integerKernels[uint8]()},
-	Uint16:   {"uint16", 2, nil, integerKernels[uint16]()},
-	Uint32:   {"uint32", 4, nil, integerKernels[uint32]()},
-	Uint64:   {"uint64", 8, nil, integerKernels[uint64]()},
-	Bool:     {"bool", 1, nil, [opCount]scalarKernel{Max: maxIntegers[uint8], Min: minIntegers[uint8]}},
+	Opaque:     {name: "bytes", size: 1},
+	Float16:    {"float16", 2, ieeeHalf.divide, ieeeHalf.kernels()},
+	BFloat16:   {"bfloat16", 2, brainHalf.divide, brainHalf.kernels()},
+	Float32:    {"float32", 4, divideFloats[float32], floatKernels[float32]()},
+	Float64:    {"float64", 8, divideFloats[float64], floatKernels[float64]()},
+	Int8:       {"int8", 1, nil, integerKernels[int8]()},
+	Int16:      {"int16", 2, nil, integerKernels[int16]()},
+	Int32:      {"int32", 4, nil, integerKernels[int32]()},
+	Int64:      {"int64", 8, nil, integerKernels[int64]()},
+	Uint8:      {"uint8", 1, nil, integerKernels[uint8]()},
+	Uint16:     {"uint16", 2, nil, integerKernels[uint16]()},
+	Uint32:     {"uint32", 4, nil, integerKernels[uint32]()},
+	Uint64:     {"uint64", 8, nil, integerKernels[uint64]()},
+	Bool:       {"bool", 1, nil, [opCount]scalarKernel{Max: maxIntegers[uint8], Min: minIntegers[uint8], BitAnd: andBytes, BitOr: orBytes, BitXor: xorBytes}},
+	Complex64:  {"complex64", 8, divideFloats[float32], [opCount]scalarKernel{Sum: sumFloats[float32]}},
+	Complex128: {"complex128", 16, divideFloats[float64], [opCount]scalarKernel{Sum: sumFloats[float64]}},
 }
 
-var opNames = [opCount]string{NoOp: "none", Sum: "sum", Max: "max", Min: "min", Prod: "prod", Mean: "mean"}
+var opNames = [opCount]string{
+	NoOp: "none", Sum: "sum", Max: "max", Min: "min", Prod: "prod", Mean: "mean", BitAnd: "band", BitOr: "bor", BitXor: "bxor",
+}
 
 // vectors is filled at start-up with what this CPU can run.
 var vectors [dtypeCount][opCount]vectorKernel
@@ -117,6 +126,18 @@ func Lookup(d DType, op Op) (Kernel, bool) {
 	}
 	kernel := Kernel{vectors[d][op], dtypes[d].scalars[op]}
 	return kernel, kernel.scalar != nil
+}
+
+// Identity is the kernel for a reduction over one rank. Applied to a value and itself, it changes only a NaN's payload.
+func Identity(d DType) Kernel {
+	switch d {
+	case Complex64:
+		d = Float32
+	case Complex128:
+		d = Float64
+	}
+	kernel, _ := Lookup(d, Max)
+	return kernel
 }
 
 // Foreign makes a kernel of a function that adds one buffer to another. Its dst must not be its b.

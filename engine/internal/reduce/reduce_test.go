@@ -36,7 +36,7 @@ func pack(d DType, offset int, values ...uint64) []byte {
 func eachKernel(t *testing.T, test func(t *testing.T, d DType, k Kernel)) {
 	for d := range dtypeCount {
 		for op := range opCount {
-			if k, ok := Lookup(d, op); ok {
+			if k, ok := Lookup(d, op); ok && d != Complex64 && d != Complex128 { // which have the kernels of their parts
 				t.Run(d.String()+"/"+op.String(), func(t *testing.T) { test(t, d, k) })
 			}
 		}

@@ -36,7 +36,10 @@ func floatKernels[T float]() [opCount]scalarKernel {
 }
 
 func integerKernels[T integer]() [opCount]scalarKernel {
-	return [opCount]scalarKernel{Sum: sumIntegers[T], Max: maxIntegers[T], Min: minIntegers[T], Prod: prodIntegers[T]}
+	return [opCount]scalarKernel{
+		Sum: sumIntegers[T], Max: maxIntegers[T], Min: minIntegers[T], Prod: prodIntegers[T],
+		BitAnd: andBytes, BitOr: orBytes, BitXor: xorBytes,
+	}
 }
 
 func sumFloats[T float](dst, a, b []byte) {
@@ -92,6 +95,24 @@ func prodIntegers[T integer](dst, a, b []byte) {
 	d, x, y := operands[T](dst, a, b)
 	for i := range d {
 		d[i] = x[i] * y[i]
+	}
+}
+
+func andBytes(dst, a, b []byte) {
+	for i := range dst {
+		dst[i] = a[i] & b[i]
+	}
+}
+
+func orBytes(dst, a, b []byte) {
+	for i := range dst {
+		dst[i] = a[i] | b[i]
+	}
+}
+
+func xorBytes(dst, a, b []byte) {
+	for i := range dst {
+		dst[i] = a[i] ^ b[i]
 	}
 }
 

@@ -10,12 +10,16 @@ import (
 	"strings"
 	"time"
 
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
 
 // accept is the acceptor's side of a connection whose hello has come. It reports whether the connection stays open.
 func (m *Meeting) accept(conn net.Conn, theirs wire.Hello, received []byte, onProof func()) (kept bool) {
+	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok && !covers(m.claim.Address.IP, local.IP) {
+		return false // the socket is shared with a group that listens more widely
+	}
 	stop := context.AfterFunc(m.life, func() { _ = conn.Close() })
 	defer stop()
 	err := m.challenge(conn, theirs, received, onProof)
@@ -43,22 +47,27 @@ func (m *Meeting) acceptTCP(conn *net.TCPConn, theirs wire.Hello) (kept bool, er
 	}
 	m.keepAlive(conn)
 	if theirs.Purpose == wire.Control {
-		err := m.OnControl(theirs.From, conn, theirs.Heartbeat)
+		err := m.OnControl(theirs.From, judge.Previous, conn, theirs.Heartbeat)
 		m.arrive(theirs.From, wire.Control)
 		return err == nil, err
 	}
-	l, err := link.NewTCP(conn, link.Incoming, m.remote(conn, theirs, link.Incoming))
+	way := !directionOf(theirs.Purpose)
+	l, err := link.NewTCP(conn, way, m.remote(conn, theirs, link.Incoming))
 	if err != nil {
 		return false, m.ownFault(err)
 	}
 	return false, m.deliver(conn, theirs, l)
 }
 
-// deliver adds an incoming link to its table, and only then lets the dialer use it. So a peer that is gone, and has no
+// deliver adds an accepted link to its table, and only then lets the dialer use it. So a peer that is gone, and has no
 // link here, sent nothing.
 func (m *Meeting) deliver(conn net.Conn, theirs wire.Hello, l link.Link) error {
-	if !m.Links[theirs.Purpose].Add(theirs.From, link.Incoming, l) {
+	switch {
+	case m.Links[theirs.Purpose].Add(theirs.From, !directionOf(theirs.Purpose), l):
+	case m.groups.Load() == nil:
 		return &Fault{theirs.From, fmt.Sprintf("two processes connected to rank %d as rank %d", m.Rank, theirs.From)}
+	default:
+		return m.linkFault(theirs.From)
 	}
 	_ = commit(conn) // if this fails, so does the link
 	m.arrive(theirs.From, theirs.Purpose)

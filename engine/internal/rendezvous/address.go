@@ -56,8 +56,8 @@ func CheckPorts(ports []int) error {
 }
 
 // Listen listens on the first of the ports that is free, or on any port if there are none. If none is free, it
-// shares one with an open group of this process.
-func Listen(host string, ports []int) (*Claim, error) {
+// shares one with an open group of this process. Peers will dial the advertised host.
+func Listen(host, advertised string, ports []int) (*Claim, error) {
 	network := "tcp"
 	if ip, err := netip.ParseAddr(host); err == nil && ip.Is4() {
 		network = "tcp4" // or 0.0.0.0 would listen on IPv6 too
@@ -78,7 +78,13 @@ func Listen(host string, ports []int) (*Claim, error) {
 		}
 	}
 	if address, resolveErr := net.ResolveIPAddr("ip", host); resolveErr == nil && !errors.Is(err, syscall.EADDRNOTAVAIL) {
-		if claim := claimShared(address.IP, ports); claim != nil {
+		claim := claimShared(address.IP, address.IP, ports)
+		if claim == nil && IsWildcard(host) { // a narrower socket will do, if it is on the address that peers dial
+			if dialled, resolveErr := net.ResolveIPAddr("ip", advertised); resolveErr == nil {
+				claim = claimShared(address.IP, dialled.IP, ports)
+			}
+		}
+		if claim != nil {
 			return claim, nil
 		}
 	}

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"time"
 
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
@@ -16,7 +18,8 @@ const (
 	lastRetry  = 200 * time.Millisecond
 )
 
-// Dial makes a link or a control connection to a peer, retrying until ctx ends. Its error is a *Fault.
+// Dial makes a link or a control connection to a peer, retrying until ctx ends. Its error is a *Fault. The cause of a
+// deadline on ctx names the limit.
 func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) error {
 	reason, wasRefused := "it did not answer", false
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
@@ -36,17 +39,35 @@ func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) erro
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return &Fault{peer, fmt.Sprintf("rank %d could not connect to %s within connect_timeout (%s); "+
+			return &Fault{peer, fmt.Sprintf("rank %d could not connect to %s within %v (%s); "+
 				"check that it is running, and that the address and port are open to rank %d%s",
-				m.Rank, m.Roster.Name(peer), reason, m.Rank, m.loopbackHint(peer))}
+				m.Rank, m.Roster.Name(peer), context.Cause(ctx), reason, m.Rank, m.loopbackHint(peer))}
 		}
 	}
+}
+
+// Reach makes a control connection to a rank of a group that has formed, or says why not. That rank listens until it
+// leaves, so a few refusals are enough.
+func (m *Meeting) Reach(life context.Context, peer int) (reason string, ok bool) {
+	ctx, cancel := context.WithTimeout(life, m.Heartbeat)
+	defer cancel()
+	for refusals := 0; refusals < 3 && ctx.Err() == nil; {
+		err := m.attempt(ctx, peer, wire.Control)
+		if err == nil {
+			return "", true
+		}
+		if reason = "it did not answer"; !os.IsTimeout(err) && ctx.Err() == nil {
+			reason, refusals = describe(err), refusals+1
+			time.Sleep(5 * firstRetry)
+		}
+	}
+	return reason, false
 }
 
 func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) error {
 	var theirs wire.Hello
 	var l link.Link
-	conn, err := converse(ctx, "tcp", m.Roster[peer], func(conn net.Conn) (err error) {
+	conn, err := converse(ctx, "tcp", m.Addresses[peer], func(conn net.Conn) (err error) {
 		if theirs, err = m.introduce(conn, peer, purpose); err != nil {
 			return err
 		}
@@ -62,7 +83,10 @@ func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) e
 			_, _ = conn.Write([]byte{declined})
 			return errWithdrawn
 		}
-		return conclude(conn)
+		if err = conclude(conn); err == errWithdrawn { // no acceptor says that, and it may have kept the link
+			return m.linkFault(peer)
+		}
+		return err
 	})
 	if l == nil {
 		if err != nil {
@@ -70,14 +94,14 @@ func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) e
 		}
 		tcp := conn.(*net.TCPConn)
 		if m.keepAlive(tcp); purpose == wire.Control {
-			return m.OnControl(peer, tcp, theirs.Heartbeat)
+			return m.OnControl(peer, judge.Next, tcp, theirs.Heartbeat)
 		}
 		defer func() { _ = conn.Close() }()
-		if l, err = link.NewTCP(tcp, link.Outgoing, m.remote(tcp, theirs, link.Outgoing)); err != nil {
+		if l, err = link.NewTCP(tcp, directionOf(purpose), m.remote(tcp, theirs, link.Outgoing)); err != nil {
 			return m.ownFault(err)
 		}
 	}
-	m.Links[purpose].Add(peer, link.Outgoing, l)
+	m.Links[purpose].Add(peer, directionOf(purpose), l)
 	return nil
 }
 

@@ -18,14 +18,17 @@ import (
 // Config describes the rank that is joining.
 type Config struct {
 	Rank      int
-	Roster    judge.Roster
+	Addresses []string
+	Roster    judge.Roster // the addresses as errors show them
 	Token     []byte
 	Settings  wire.Settings
 	Heartbeat time.Duration
 	Log       *slog.Logger
 
+	GroupIDs []wire.GroupID // every rank's, if they are known before set-up
+
 	Links     map[wire.Purpose]*link.Table // where new links go
-	OnControl func(peer int, conn *net.TCPConn, heartbeat time.Duration) error
+	OnControl func(peer int, side judge.Side, conn *net.TCPConn, heartbeat time.Duration) error
 	OnFault   func(*Fault) // told of faults that the listener meets
 }
 
@@ -62,9 +65,12 @@ type arrival struct {
 
 // Open starts accepting on a claim, which it takes over.
 func Open(claim *Claim, config Config) *Meeting {
-	m := &Meeting{Config: config, claim: claim, onHost: OnHost(config.Roster, config.Rank), arrivals: map[arrival]chan struct{}{}}
+	m := &Meeting{Config: config, claim: claim, onHost: OnHost(config.Addresses, config.Rank), arrivals: map[arrival]chan struct{}{}}
 	m.life, m.end = context.WithCancel(context.Background())
-	if !m.Settings.TCPOnly && m.Settings.World > 1 {
+	if m.GroupIDs != nil {
+		m.groups.Store(&m.GroupIDs)
+	}
+	if !m.Settings.TCPOnly {
 		m.listenLocally()
 	}
 	claim.serve(m)
@@ -72,7 +78,10 @@ func Open(claim *Claim, config Config) *Meeting {
 }
 
 // GroupID is what peers must put in their hellos to this rank, once set-up has told them.
-func (m *Meeting) GroupID() wire.GroupID { return m.claim.id }
+func (m *Meeting) GroupID() wire.GroupID { return m.claim.ID }
+
+// SharePort claims this group's port for one whose ranks will know each other's ids. It is nil once the meeting is closed.
+func (m *Meeting) SharePort() *Claim { return m.claim.share() }
 
 // SetGroupIDs takes every rank's GroupID. The ring has formed, so another group may now share this one's port.
 func (m *Meeting) SetGroupIDs(ids []wire.GroupID) {
@@ -150,7 +159,7 @@ func (m *Meeting) Await(ctx context.Context, peer int, purpose wire.Purpose) err
 }
 
 func (m *Meeting) loopbackHint(rank int) string {
-	if !isLoopback(m.Roster[rank]) {
+	if !isLoopback(m.Addresses[rank]) {
 		return ""
 	}
 	return fmt.Sprintf("; rank %d advertises a loopback address, so if it is on another host, set interface= or "+
@@ -196,3 +205,11 @@ func (m *Meeting) keepAlive(conn *net.TCPConn) {
 func (m *Meeting) ownFault(err error) *Fault {
 	return &Fault{m.Rank, fmt.Sprintf("%s cannot open a connection: %v", m.Roster.Name(m.Rank), Explain(err))}
 }
+
+func (m *Meeting) linkFault(peer int) *Fault {
+	return &Fault{wire.Nobody, fmt.Sprintf("the connection between rank %d and %s was damaged or cut while it was being "+
+		"made; check the network, and any forwarder between them", m.Rank, m.Roster.Name(peer))}
+}
+
+// directionOf says which end of a link its dialer has.
+func directionOf(purpose wire.Purpose) link.Direction { return purpose != wire.MessagesBack }

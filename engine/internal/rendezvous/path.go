@@ -30,8 +30,9 @@ func pathOf(conn net.Conn, direction link.Direction) [8]byte {
 // remote returns nil if a connection stays within this host. Both ends come to the same answer.
 func (m *Meeting) remote(conn *net.TCPConn, theirs wire.Hello, direction link.Direction) *link.Remote {
 	ours, other := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
-	if theirs.Path == pathOf(conn, direction) && (ours.IsLoopback() || other.IsLoopback() || other.Equal(ours)) {
+	endsHere := ours.IsLoopback() || other.IsLoopback() || other.Equal(ours)
+	if theirs.Path == pathOf(conn, direction) && endsHere {
 		return nil
 	}
-	return &link.Remote{Packs: !m.Settings.Unpacked}
+	return &link.Remote{Packs: !m.Settings.Unpacked, Tunnelled: endsHere}
 }

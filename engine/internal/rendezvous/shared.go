@@ -72,7 +72,7 @@ func (m *Meeting) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link
 		return nil, nil
 	}
 	defer func() { _ = conn.Close() }()
-	l, err := link.NewShared(conn.(*net.UnixConn), memory, link.Outgoing)
+	l, err := link.NewShared(conn.(*net.UnixConn), memory, directionOf(theirs.Purpose))
 	if err != nil {
 		return nil, m.ownFault(err)
 	}
@@ -92,7 +92,7 @@ func (m *Meeting) acceptMemory(conn *net.UnixConn, theirs wire.Hello) error {
 		memory.Close()
 		return errWithdrawn // the dialer falls back to TCP
 	}
-	l, err := link.NewShared(conn, memory, link.Incoming)
+	l, err := link.NewShared(conn, memory, !directionOf(theirs.Purpose))
 	if err != nil {
 		return m.ownFault(err)
 	}

@@ -86,14 +86,16 @@ func (e extent) shift(by int) extent { return extent{e.offset + by, e.length} }
 
 func (b *Builder) whole() extent { return extent{0, b.Count * b.Size} }
 
-// chunks is the extent of chunks first to end-1. The first Count % World chunks are one element longer than the rest.
+// ChunkStart is the first element of a chunk. The first count % world chunks are one element longer than the rest.
+func ChunkStart(chunk, count, world int) int { return chunk*(count/world) + min(chunk, count%world) }
+
+// chunks is the extent of chunks first to end-1.
 func (b *Builder) chunks(first, end int) extent {
 	if b.Starts != nil {
 		starts := *b.Starts
 		return extent{starts[first] * b.Size, (starts[end] - starts[first]) * b.Size}
 	}
-	base, extra := b.Count/b.World, b.Count%b.World
-	start, stop := first*base+min(first, extra), end*base+min(end, extra)
+	start, stop := ChunkStart(first, b.Count, b.World), ChunkStart(end, b.Count, b.World)
 	return extent{start * b.Size, (stop - start) * b.Size}
 }
 
@@ -126,4 +128,9 @@ func (b *Builder) slices(longest, bytes int) slicer {
 func (s slicer) cut(e extent, lane int) extent {
 	start := min((s.first+lane)*s.bytes, e.length)
 	return extent{e.offset + start, min(s.bytes, e.length-start)}
+}
+
+// partial is where a lane keeps a slice after some hop. It has two places: one is being sent while the other is written.
+func (s slicer) partial(hop, lane, length int) Span {
+	return Span{Scratch, (2*lane + hop%2) * s.bytes, length}
 }

@@ -144,13 +144,21 @@ func (t *Topology) ringSlice() int {
 	return 512 << 10
 }
 
-// chunkSlices plans this round of a call on chunks. Where a host hears from many at once, smaller slices bound the
-// bytes in flight toward it, and fit the sockets' buffers while it reads them in turn.
+// chunkSlices plans this round of a call on chunks.
 func (b *Builder) chunkSlices(ringAlone bool) slicer {
-	if ringAlone || !b.modelled() {
+	if ringAlone {
 		return b.slices(b.longestChunk(), b.ringSlice())
 	}
-	return b.slices(b.longestChunk(), min(max(MaxSlice/b.World, 16<<10), b.ringSlice()))
+	return b.slices(b.longestChunk(), b.directSlice())
+}
+
+// directSlice is for a stage in which a host hears from many at once. Smaller slices bound the bytes in flight toward
+// it, and fit the sockets' buffers while it reads them in turn.
+func (t *Topology) directSlice() int {
+	if !t.modelled() {
+		return t.ringSlice()
+	}
+	return min(max(MaxSlice/t.World, 16<<10), t.ringSlice())
 }
 
 func (t *Topology) chainSlice() int {

@@ -18,18 +18,16 @@ func ReduceScatter(b *Builder) {
 }
 
 func (b *Builder) reduceScatterByRing(s slicer) {
-	// A lane has two places for partial results: one is being sent while the other is written.
-	partial := func(hop, lane, length int) Span { return Span{Scratch, (2*lane + hop%2) * s.bytes, length} }
 	for hop := range b.World - 1 {
 		for lane := range s.lanes {
 			b.stage(lane)
 			from := s.cut(b.chunk(b.rank(-hop-1)), lane).in(In)
 			if hop > 0 {
-				from = partial(hop-1, lane, from.Length)
+				from = s.partial(hop-1, lane, from.Length)
 			}
 			b.send(b.rank(1), from)
 			part := s.cut(b.chunk(b.rank(-hop-2)), lane)
-			to := partial(hop, lane, part.length)
+			to := s.partial(hop, lane, part.length)
 			if hop == b.World-2 {
 				to = part.shift(-b.chunk(b.Rank).offset).in(Out)
 			}

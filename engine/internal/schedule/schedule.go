@@ -24,6 +24,7 @@ const (
 const (
 	MaxScratch = 9 << 20
 	MaxSlice   = 1 << 20 // bytes in a frame that is sent from In, or folded on arrival
+	MaxStaged  = 2 << 20 // bytes of Out that the runner stands in for
 )
 
 // Span is a range of bytes in a buffer.
@@ -69,12 +70,13 @@ type Round struct {
 
 // Call is what a schedule depends on.
 type Call struct {
-	Count  int // elements; for an allgather, of the result
+	Count  int // elements; for an allgather or a shuffle, of one block for each rank
 	Size   int // bytes in an element
 	Stride int // bytes that a slice must be a multiple of, if that is more than an element
 	Root   int
 	// Starts has the first element of each rank's block, and then Count. If it is nil, the blocks are chunks.
 	Starts *[]int
+	Pairs  *Pairs // of a shuffle whose blocks differ in length
 }
 
 // Algorithm appends the transfers of one round of a collective.

@@ -1,6 +1,7 @@
 package wait
 
 import (
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +12,7 @@ import (
 // Sleeper sleeps in poll. It keeps its memory, so that a sleep allocates nothing.
 type Sleeper struct {
 	Bell *link.Bell
+	Held sync.Locker // if set, it guards the links, and is let go during the poll
 
 	links []link.Link
 	fds   []unix.PollFd
@@ -29,7 +31,13 @@ func (s *Sleeper) Sleep(limit time.Duration) (interrupted bool, err error) {
 			milliseconds = 0
 		}
 	}
+	if s.Held != nil {
+		s.Held.Unlock()
+	}
 	_, err = unix.Poll(s.fds, milliseconds)
+	if s.Held != nil {
+		s.Held.Lock()
+	}
 	for i, l := range s.links {
 		l.Unpark(s.fds[i+1].Revents != 0)
 	}

@@ -29,13 +29,13 @@ type connection struct {
 }
 
 // Attach takes over the control connection to a neighbour.
-func (w *Watch) Attach(rank int, conn *net.TCPConn, heartbeat time.Duration) error {
+func (w *Watch) Attach(rank int, side judge.Side, conn *net.TCPConn, heartbeat time.Duration) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return errors.Join(err, conn.Close())
 	}
 	w.feed(func(at judge.Moment) {
-		id := w.machine.Attach(at, rank, heartbeat)
+		id := w.machine.Attach(at, rank, side, heartbeat)
 		w.connections[id] = &connection{tcp: conn, raw: raw}
 		w.spawn(func() { w.readMessages(id, conn) })
 	})

@@ -4,22 +4,23 @@ import (
 	"sync"
 	"time"
 
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/wire"
 )
 
 // position is how far this rank has got. It has a lock of its own, so that a call never waits for control traffic.
 type position struct {
-	mu           sync.Mutex
-	status       wire.Status
+	mu sync.Mutex
+	judge.Position
 	finishedAt   time.Duration // by Monotonic
 	lastFinished uint64        // the number of the last call that completed
 }
 
 // Enter records the start of a call, and returns its turn.
 func (w *Watch) Enter(call *wire.Call) uint64 {
-	w.position.mu.Lock()
-	defer w.position.mu.Unlock()
-	p := &w.position.status
+	p := &w.position
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.Turn++
 	p.Call, p.Inside, p.Awaits, p.Steps = *call, true, wire.Nobody, 0
 	return p.Turn
@@ -29,31 +30,36 @@ func (w *Watch) Enter(call *wire.Call) uint64 {
 func (w *Watch) Await(peer int, steps uint64) {
 	w.position.mu.Lock()
 	defer w.position.mu.Unlock()
-	w.position.status.Awaits, w.position.status.Steps = peer, steps
+	w.position.Awaits, w.position.Steps = peer, steps
+}
+
+// AwaitMessage records the message that holds this rank up, or nil.
+func (w *Watch) AwaitMessage(wait *wire.Wait) {
+	w.position.mu.Lock()
+	defer w.position.mu.Unlock()
+	w.position.Wait = wait
 }
 
 // Leave records that the call completed.
 func (w *Watch) Leave(now time.Duration) {
-	w.position.mu.Lock()
 	p := &w.position
-	p.status.Inside, p.finishedAt, p.lastFinished = false, now, p.status.Call.Number
-	w.position.mu.Unlock()
+	p.mu.Lock()
+	p.Inside, p.finishedAt, p.lastFinished = false, now, p.Call.Number
+	p.mu.Unlock()
 }
 
-func (w *Watch) status() wire.Status {
+func (w *Watch) moment() judge.Moment {
+	at := judge.Moment{Now: w.Now()}
 	w.position.mu.Lock()
 	defer w.position.mu.Unlock()
-	status := w.position.status
-	status.Idle = Monotonic() - w.position.finishedAt
-	return status
+	at.Position = w.position.Position
+	at.Position.Idle = Monotonic() - w.position.finishedAt
+	return at
 }
 
 // Unfinished returns the first turn that this rank has not completed, and the number of the last call that it has.
 func (w *Watch) Unfinished() (turn, lastCall uint64) {
 	w.position.mu.Lock()
 	defer w.position.mu.Unlock()
-	if w.position.status.Inside {
-		return w.position.status.Turn, w.position.lastFinished
-	}
-	return w.position.status.Turn + 1, w.position.lastFinished
+	return w.position.Unfinished(), w.position.lastFinished
 }

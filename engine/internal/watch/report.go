@@ -7,14 +7,17 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
+// WarnAfter is how long a call or a message waits before it logs whom it is waiting for.
+var WarnAfter = time.Minute
+
 // Post ends the group, from the notice's turn on. The notice is on its way to the neighbours when Post returns.
 func (w *Watch) Post(notice wire.Notice) {
 	w.feed(func(at judge.Moment) { w.machine.Post(at, notice) })
 }
 
 // Broken reports that the link with a peer failed. A verdict follows, which may name another rank.
-func (w *Watch) Broken(peer int, cause error) {
-	w.feed(func(at judge.Moment) { w.machine.Broken(at, peer, cause) })
+func (w *Watch) Broken(subject judge.Subject, peer int, cause error) {
+	w.feed(func(at judge.Moment) { w.machine.Broken(at, subject, peer, cause) })
 }
 
 // Diverged reports that a peer sent a frame of another call. A verdict follows.
@@ -22,9 +25,9 @@ func (w *Watch) Diverged(peer int, theirs wire.Call) {
 	w.feed(func(at judge.Moment) { w.machine.Diverged(at, peer, theirs) })
 }
 
-// Stalled reports that the call has made no progress for its timeout. The group ends unless it Resumed first.
-func (w *Watch) Stalled(timeout time.Duration) {
-	w.feed(func(at judge.Moment) { w.machine.Stalled(at, timeout) })
+// Stalled reports no progress for the timeout. The group ends unless the subject has Resumed first.
+func (w *Watch) Stalled(subject judge.Subject, timeout time.Duration) {
+	w.feed(func(at judge.Moment) { w.machine.Stalled(at, subject, timeout) })
 }
 
 // Unreachable reports that a link could not be made in some time. A verdict follows.
@@ -33,33 +36,46 @@ func (w *Watch) Unreachable(waited time.Duration, text string) {
 }
 
 // Slow reports a long wait, whose reason is then logged.
-func (w *Watch) Slow(waited time.Duration) {
-	w.feed(func(at judge.Moment) { w.machine.Slow(at, waited) })
+func (w *Watch) Slow(subject judge.Subject, waited time.Duration) {
+	w.feed(func(at judge.Moment) { w.machine.Slow(at, subject, waited) })
 }
 
-// Resumed withdraws a report of Stalled or Slow.
-func (w *Watch) Resumed() {
-	w.feed(func(judge.Moment) { w.machine.Resumed() })
+// Resumed withdraws a report.
+func (w *Watch) Resumed(subject judge.Subject) {
+	w.feed(func(judge.Moment) { w.machine.Resumed(subject) })
+}
+
+// Unanswered reports that a dial which the watch asked for has failed.
+func (w *Watch) Unanswered(rank int, reason string) {
+	w.feed(func(at judge.Moment) { w.machine.Unanswered(at, rank, reason) })
+}
+
+// AllowDials lets the watch close the gaps that ranks leave in the ring.
+func (w *Watch) AllowDials() {
+	w.feed(func(judge.Moment) { w.machine.AllowDials() })
 }
 
 // Verdict returns the notice that fails a turn, if there is one: the earliest to arrive of those for the lowest turn.
 func (w *Watch) Verdict(turn uint64) (wire.Notice, bool) {
+	return w.findNotice(func() (wire.Notice, bool) { return w.machine.Verdict(turn) })
+}
+
+// Fault returns the first notice that fails messages, or nil.
+func (w *Watch) Fault() *wire.Notice { return w.fault.Load() }
+
+// Names reports whether any notice, for whatever turn, names a rank.
+func (w *Watch) Names(rank int) bool {
+	_, found := w.findNotice(func() (wire.Notice, bool) { return w.machine.Naming(rank) })
+	return found
+}
+
+func (w *Watch) findNotice(find func() (wire.Notice, bool)) (wire.Notice, bool) {
 	if !w.hasNotice.Load() {
 		return wire.Notice{}, false
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.machine.Verdict(turn)
-}
-
-// Names reports whether any notice, for whatever turn, names a rank.
-func (w *Watch) Names(rank int) bool {
-	if !w.hasNotice.Load() {
-		return false
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.machine.Names(rank)
+	return find()
 }
 
 // Pending returns the notice that fails the call in progress, or else the next one.

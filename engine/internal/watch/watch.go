@@ -28,7 +28,9 @@ type Config struct {
 	Roster    Roster
 	Heartbeat time.Duration // how long a neighbour may be silent
 	Log       *slog.Logger
-	Alarm     func() // called after any new notice; it must not block
+	// These two must neither block, nor use the watch.
+	Alarm func(wire.Notice) // is told of each new notice
+	Dial  func(rank int)    // starts a control connection, and later calls Attach or Unanswered
 }
 
 // Watch is one rank's part of the control ring.
@@ -40,6 +42,7 @@ type Watch struct {
 	stop          chan struct{}
 	deadlineMoved chan struct{} // holds a token once the timer may be set too late
 	hasNotice     atomic.Bool   // spares Verdict the lock in a healthy group
+	fault         atomic.Pointer[wire.Notice]
 
 	mu          sync.Mutex // taken before the locks of clock and position
 	machine     *judge.Machine
@@ -51,7 +54,7 @@ type Watch struct {
 func Start(config Config) *Watch {
 	w := &Watch{
 		Config:        config,
-		position:      position{status: wire.Status{Awaits: wire.Nobody}, finishedAt: Monotonic()},
+		position:      position{Position: judge.Position{Awaits: wire.Nobody}, finishedAt: Monotonic()},
 		stop:          make(chan struct{}),
 		deadlineMoved: make(chan struct{}, 1),
 		machine:       judge.New(judge.Config{Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat}),
@@ -64,8 +67,8 @@ func Start(config Config) *Watch {
 
 // Close leaves the control ring, and returns once its goroutines have ended. It is called once.
 func (w *Watch) Close() {
+	w.feed(func(judge.Moment) { w.machine.Close() })
 	w.mu.Lock()
-	w.machine.Close()
 	for _, c := range w.connections {
 		c.hangUp()
 	}
@@ -99,14 +102,19 @@ func (w *Watch) spawn(task func()) {
 func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	input(judge.Moment{Now: w.Now(), Position: w.status()})
+	input(w.moment())
 	out := w.machine.TakeOutput()
 	for _, send := range out.Sends {
 		w.connections[send.To].send(send.Message.Encode())
 	}
-	if out.NewNotice {
-		w.hasNotice.Store(true)
-		w.Alarm()
+	for _, notice := range out.Notices {
+		if w.hasNotice.Store(true); notice.Departure != wire.Left {
+			w.fault.CompareAndSwap(nil, &notice)
+		}
+		w.Alarm(notice)
+	}
+	for _, rank := range out.Dials {
+		w.Dial(rank)
 	}
 	for _, warning := range out.Warnings {
 		w.Log.Warn(warning)

@@ -8,12 +8,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/wire"
 )
 
 func start(t *testing.T, rank int) (w *Watch, alarms <-chan struct{}) {
 	alarm := make(chan struct{}, 16)
-	w = Start(Config{Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute, Alarm: func() { alarm <- struct{}{} }})
+	w = Start(Config{Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute, Alarm: func(wire.Notice) { alarm <- struct{}{} }})
 	t.Cleanup(w.Close)
 	return w, alarm
 }
@@ -26,8 +27,8 @@ func connect(t *testing.T, a, b *Watch) {
 	require.NoError(t, err)
 	accepted, err := listener.AcceptTCP()
 	require.NoError(t, err)
-	require.NoError(t, a.Attach(b.Rank, dialled, b.Heartbeat))
-	require.NoError(t, b.Attach(a.Rank, accepted, a.Heartbeat))
+	require.NoError(t, a.Attach(b.Rank, judge.Next, dialled, b.Heartbeat))
+	require.NoError(t, b.Attach(a.Rank, judge.Previous, accepted, a.Heartbeat))
 }
 
 func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {
@@ -38,7 +39,7 @@ func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {
 	late.Leave(Monotonic())
 	waiting.Enter(&wire.Call{Number: 1})
 	turn := waiting.Enter(&wire.Call{Number: 2})
-	waiting.Stalled(time.Minute)
+	waiting.Stalled(judge.Collective, time.Minute)
 	select {
 	case <-alarms:
 	case <-time.After(30 * time.Second):

@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"io"
 	"strings"
-	"time"
 )
 
 // MaxText is the most bytes of explanation that a notice carries.
@@ -35,51 +34,56 @@ var CauseNames = [causeEnd]string{
 	Timeout: "timeout", Aborted: "aborted",
 }
 
-// Message is a Heartbeat, a Notice or a Status.
+// Message is a Heartbeat, a Goodbye, a Notice or a Tally.
 type Message interface {
-	// Encode lays the message out: its type, the length of its body, the body, and a checksum.
+	// Encode lays the message out: its type, the length of its body, a checksum of those, the body, and a checksum.
 	Encode() []byte
 }
 
 // Heartbeat tells a neighbour that this process is running.
 type Heartbeat struct{}
 
+// Goodbye tells a neighbour that this rank hangs up on purpose, and so has not died.
+type Goodbye struct{}
+
+// Departure says how the culprit of a notice went, if it did.
+type Departure uint8
+
+// The departures. Every notice but one of a rank that Left is a fault.
+const (
+	Stayed Departure = iota
+	Left             // it closed its group, which ends the collectives but not the messages of other ranks
+	Died             // its process is gone or frozen, which ends the groups that were split from this one too
+)
+
 // Notice ends the group. A turn is a call that really ran: unlike a call's number, it does not count refusals, so
 // it is the same on all ranks.
 type Notice struct {
-	Cause   Cause
-	Culprit int    // or Nobody
-	Turn    uint64 // the first turn that cannot complete
-	Text    string
-}
-
-// Status is a rank's answer to a roll call. A status of a new epoch is also the question.
-type Status struct {
-	Epoch  uint64
-	Rank   int
-	Turn   uint64 // the last that it started
-	Call   Call   // made in that turn
-	Inside bool
-	Awaits int           // the peer that it is blocked on, or Nobody
-	Steps  uint64        // how far it got in the call
-	Idle   time.Duration // since it finished the call, if it did
+	Cause     Cause
+	Culprit   int    // or Nobody
+	Turn      uint64 // the first turn that cannot complete
+	Text      string
+	Departure Departure
 }
 
 const (
 	heartbeatType = iota + 1
 	noticeType
-	statusType
+	tallyType
+	goodbyeType
 
-	envelopeSize = 3
 	checksumSize = 4
-	noticeSize   = 13
-	statusSize   = 41 + CallSize
+	// The envelope has a checksum of its own, since a damaged length would swallow the heartbeats that follow.
+	envelopeSize = 3 + checksumSize
+	noticeSize   = 14
+	maxBody      = 32 << 10
 )
 
 func envelope(messageType byte, size int) (whole, body []byte) {
 	whole = make([]byte, envelopeSize+size, envelopeSize+size+checksumSize)
 	whole[0] = messageType
 	le.PutUint16(whole[1:], uint16(size))
+	seal(whole[:3])
 	return whole, whole[envelopeSize:]
 }
 
@@ -92,27 +96,20 @@ func (Heartbeat) Encode() []byte {
 }
 
 // Encode implements Message.
+func (Goodbye) Encode() []byte {
+	whole, _ := envelope(goodbyeType, 0)
+	return seal(whole)
+}
+
+// Encode implements Message.
 func (n Notice) Encode() []byte {
 	text := Clip(n.Text)
 	whole, b := envelope(noticeType, noticeSize+len(text))
 	b[0] = byte(n.Cause)
 	le.PutUint32(b[1:], uint32(n.Culprit))
 	le.PutUint64(b[5:], n.Turn)
+	b[13] = byte(n.Departure)
 	copy(b[noticeSize:], text)
-	return seal(whole)
-}
-
-// Encode implements Message.
-func (s Status) Encode() []byte {
-	whole, b := envelope(statusType, statusSize)
-	le.PutUint64(b, s.Epoch)
-	le.PutUint32(b[8:], uint32(s.Rank))
-	le.PutUint64(b[12:], s.Turn)
-	le.PutUint32(b[20:], uint32(s.Awaits))
-	le.PutUint64(b[24:], s.Steps)
-	le.PutUint64(b[32:], uint64(s.Idle))
-	b[40] = flag(s.Inside)
-	s.Call.put(b[41:])
 	return seal(whole)
 }
 
@@ -138,7 +135,7 @@ func ReadMessage(r io.Reader) (Message, error) {
 		return nil, err
 	}
 	size := int(le.Uint16(head[1:]))
-	if size > noticeSize+MaxText {
+	if size > maxBody || le.Uint32(head[3:]) != crc32.ChecksumIEEE(head[:3]) {
 		return nil, ErrDamaged
 	}
 	b := make([]byte, size+checksumSize)
@@ -151,18 +148,16 @@ func ReadMessage(r io.Reader) (Message, error) {
 		return nil, ErrDamaged
 	case head[0] == heartbeatType && size == 0:
 		return Heartbeat{}, nil
-	case head[0] == noticeType && size >= noticeSize:
-		n := Notice{Cause(b[0]), signed(b[1:]), le.Uint64(b[5:]), Clip(string(b[noticeSize:]))}
-		if n.Cause != 0 && n.Cause < causeEnd && rankOrNobody(n.Culprit) {
+	case head[0] == goodbyeType && size == 0:
+		return Goodbye{}, nil
+	case head[0] == noticeType && size >= noticeSize && size <= noticeSize+MaxText:
+		n := Notice{Cause(b[0]), signed(b[1:]), le.Uint64(b[5:]), Clip(string(b[noticeSize:])), Departure(b[13])}
+		if n.Cause != 0 && n.Cause < causeEnd && rankOrNobody(n.Culprit) && n.Departure <= Died {
 			return n, nil
 		}
-	case head[0] == statusType && size == statusSize:
-		s := Status{
-			Epoch: le.Uint64(b), Rank: signed(b[8:]), Turn: le.Uint64(b[12:]), Awaits: signed(b[20:]),
-			Steps: le.Uint64(b[24:]), Idle: time.Duration(le.Uint64(b[32:])), Inside: b[40] != 0, Call: parseCall(b[41:]),
-		}
-		if s.Rank != Nobody && rankOrNobody(s.Rank) && rankOrNobody(s.Awaits) {
-			return s, nil
+	case head[0] == tallyType:
+		if t, ok := parseTally(b); ok {
+			return t, nil
 		}
 	}
 	return nil, fmt.Errorf("%w of type %d", ErrMalformed, head[0])

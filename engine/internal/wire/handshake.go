@@ -11,7 +11,7 @@ import (
 )
 
 // Version is the protocol's version. The magic and the version keep their place in every version.
-const Version = 2
+const Version = 3
 
 const (
 	magic      = "SILVICNT"
@@ -32,6 +32,8 @@ type Purpose uint8
 const (
 	Data Purpose = iota + 1
 	Control
+	Messages
+	MessagesBack // from the acceptor to the dialer
 	purposeEnd
 )
 

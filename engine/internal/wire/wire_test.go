@@ -72,14 +72,27 @@ func FuzzFrame(f *testing.F) {
 	})
 }
 
+func TestAnyFlippedBitOfAControlMessageIsFoundWithoutReadingOn(t *testing.T) {
+	for bit := range 8 * len(Heartbeat{}.Encode()) {
+		data := Heartbeat{}.Encode()
+		data[bit/8] ^= 1 << (bit % 8)
+		_, err := ReadMessage(bytes.NewReader(data))
+		require.ErrorIs(t, err, ErrDamaged)
+	}
+}
+
 func FuzzControl(f *testing.F) {
 	f.Add(Heartbeat{}.Encode())
-	f.Add(Notice{Aborted, 2, 7, strings.Repeat("é", MaxText)}.Encode())
-	f.Add(Status{Epoch: 1, Rank: 3, Turn: 9, Call: sampleCall, Inside: true, Awaits: Nobody, Steps: 4, Idle: 5}.Encode())
+	f.Add(Notice{Aborted, 2, 7, strings.Repeat("é", MaxText), Died}.Encode())
+	f.Add(Goodbye{}.Encode())
+	f.Add(Tally{
+		TallyHead{Asker: 3, Serial: 1, Silent: Nobody, Counted: Ranks{9}}, []Party{{Turn: 9, Call: sampleCall, Inside: true}},
+		[]Wait{{Rank: 3, Peer: Nobody, Tag: 7, Unmatched: NoTag}},
+	}.Encode())
 	f.Add([]byte{noticeType, 0xFF, 0xFF})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if len(data) > checksumSize { // or hardly any input would get past the checksum
-			data = seal(bytes.Clone(data[:len(data)-checksumSize]))
+		if len(data) >= envelopeSize+checksumSize { // or hardly any input would get past the checksums
+			data = seal(append(seal(bytes.Clone(data[:3])), data[envelopeSize:len(data)-checksumSize]...))
 		}
 		message, err := ReadMessage(bytes.NewReader(data))
 		if err != nil {

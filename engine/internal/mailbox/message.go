@@ -1,0 +1,108 @@
+package mailbox
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"time"
+
+	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/reduce"
+	"silvic-net/engine/internal/wire"
+)
+
+// Message is one side of a message, as a rank asks for it. engine.Message documents the fields.
+type Message struct {
+	Peer, Tag int
+	DType     reduce.DType
+	Data      []byte
+	Shape     []int
+	Layout    uint64
+	Parts     [][]byte
+	Allocate  func(size int) ([]byte, error)
+}
+
+// contents is what the two sides of a message must agree on. Of an object, only the sender knows the count.
+type contents struct {
+	object bool
+	dtype  reduce.DType
+	count  uint64
+	digest wire.Digest
+}
+
+func (c contents) length() int { return int(c.count) * c.dtype.Size() }
+
+func (c contents) fits(other contents) bool { return c == other || c.object && other.object }
+
+// format shows a send or a receive as its caller wrote it.
+func (c contents) format(verb, role string, peer, tag int) string {
+	if c.object {
+		return fmt.Sprintf("%s_object(%s %d, tag %d)", verb, role, peer, tag)
+	}
+	array := c.dtype.String() + c.digest.Describe(c.count)
+	if peer == wire.Nobody {
+		return fmt.Sprintf("%s_any(%s, tag %d)", verb, array, tag)
+	}
+	return fmt.Sprintf("%s(%s, %s %d, tag %d)", verb, array, role, peer, tag)
+}
+
+// request is a send or a receive that has yet to finish.
+type request struct {
+	exchange  *Exchange
+	sends     bool
+	peer, tag int
+	contents  contents
+
+	data     []byte   // a receive's buffer, or what is left of the part that is being sent
+	parts    [][]byte // that follow it
+	allocate func(size int) ([]byte, error)
+	matched  bool   // a receive has its message
+	id       uint64 // of a send's offer
+	unsent   int    // bytes of an offer
+
+	since  time.Duration // by the watch's clock, the first review since it last moved; or 0
+	warned bool
+}
+
+// Exchange is a send, a receive or one of each, from their start until both are over.
+type Exchange struct {
+	box           *Mailbox
+	send, receive request
+	open          int // requests that have yet to finish
+	source        int
+	err           error
+	done          func(source int, err error) // of an async exchange
+	over          chan struct{}               // gets a token when a blocking one ends, if its caller is parked
+	parked        bool
+}
+
+// load checks a message, and makes the request for it.
+func (b *Mailbox) load(x *Exchange, r *request, m *Message, sends bool) error {
+	world, size := len(b.peers), m.DType.Size()
+	switch ahead := m.Peer - b.rank; {
+	case m.Tag < 0 || m.Tag > math.MaxInt32:
+		return fmt.Errorf("tag must be between 0 and %d, not %d", math.MaxInt32, m.Tag)
+	case size == 0 || len(m.Data)&(size-1) != 0:
+		return fmt.Errorf("%d bytes are no array of %s", len(m.Data), m.DType)
+	case m.Peer == wire.Nobody && !sends:
+	case m.Peer < 0 || m.Peer >= world:
+		return fmt.Errorf("the other rank must be between 0 and %d, not %d", world-1, m.Peer)
+	case b.RingOnly && 1 < max(ahead, -ahead) && max(ahead, -ahead) < world-1:
+		return fmt.Errorf(`with algorithm="ring", rank %d has messages only with its neighbours, and rank %d is not one`, b.rank, m.Peer)
+	}
+	r.exchange, r.sends, r.peer, r.tag, r.data = x, sends, m.Peer, m.Tag, m.Data
+	switch {
+	case sends && m.Parts != nil:
+		r.contents.object, r.data, r.parts = true, nil, m.Parts
+		for _, part := range m.Parts {
+			r.contents.count += uint64(len(part))
+		}
+	case !sends && m.Allocate != nil:
+		r.contents.object, r.allocate = true, m.Allocate
+	default:
+		r.contents.dtype, r.contents.digest = m.DType, call.Digest(0, m.Shape, m.Layout)
+		r.contents.count = uint64(len(m.Data)) >> bits.TrailingZeros(uint(size))
+	}
+	x.open++
+	return nil
+}

@@ -1,0 +1,123 @@
+package mailbox
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+
+	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/reduce"
+	"silvic-net/engine/internal/wire"
+)
+
+// The kinds of frame. A header's Root is the tag, and its Op is 1 for an object.
+const (
+	wholeFrame  wire.Kind = iota + 0x80 // a message
+	offerFrame                          // the header of one alone; Number is its id
+	acceptFrame                         // asks for the pieces of offer Number
+	pieceFrame                          // the next bytes of offer Number
+	creditFrame                         // gives Number bytes of credit back
+)
+
+const (
+	// maxWhole is the longest message that goes without an offer.
+	maxWhole = 64 << 10
+	// fullCredit is how much a rank may send another whole, ahead of its receives. Each message costs overhead more.
+	fullCredit, overhead = 256 << 10, 128
+	// maxOffers is how many offers may await one receiver. Further messages wait their turn at the sender.
+	maxOffers = 4096
+	// A message is cut into pieces, so that others can overtake it.
+	localPiece, remotePiece = 1 << 20, 256 << 10
+)
+
+// peer is this rank's traffic with one other, or with itself.
+type peer struct {
+	rank int
+	outbox
+	inbox
+}
+
+func (b *Mailbox) peer(rank int) *peer {
+	if p := b.peers[rank]; p != nil {
+		return p
+	}
+	p := &peer{
+		rank:   rank,
+		outbox: outbox{credit: fullCredit, offered: map[uint64]*request{}},
+		inbox:  inbox{reader: frame.Reader{AnyCall: true}, accepted: map[uint64]*arrival{}},
+	}
+	if rank == b.rank {
+		p.out, p.in = link.NewLoop()
+	}
+	b.peers[rank], b.active = p, append(b.active, p)
+	return p
+}
+
+// adoptLinks takes up the links that have been made since it last ran.
+func (b *Mailbox) adoptLinks() {
+	if !b.newLinks.Load() {
+		return
+	}
+	b.newLinks.Store(false)
+	for rank := range b.Links.All {
+		b.peer(rank)
+	}
+	for _, p := range b.active {
+		if p.in == nil {
+			p.in = b.Links.From(p.rank)
+		}
+	}
+}
+
+// pass tries every link once, and reports whether anything moved.
+func (b *Mailbox) pass() (moved bool) {
+	b.adoptLinks()
+	for _, p := range b.active {
+		moved = b.serve(p) || moved
+	}
+	return moved
+}
+
+func (b *Mailbox) serve(p *peer) bool {
+	wrote := b.write(p)
+	return b.read(p) || wrote
+}
+
+var packBuffers = sync.Pool{New: func() any { return new([remotePiece]byte) }}
+
+// withPacking moves more of a frame that may be packed. Such a frame borrows a buffer until it is done, and needs the
+// default floating-point mode.
+func withPacking(buffer *[]byte, move func() (done bool)) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer reduce.EnterDefaultMode().Restore()
+	if *buffer == nil {
+		*buffer = packBuffers.Get().(*[remotePiece]byte)[:]
+	}
+	if move() {
+		packBuffers.Put((*[remotePiece]byte)(*buffer))
+		*buffer = nil
+	}
+}
+
+// linkFailed takes the error of a link or a frame. A link that only ends fails no more than the requests that need it.
+func (b *Mailbox) linkFailed(p *peer, record *error, err error) {
+	*record = err
+	b.troubled.Store(true)
+	switch e := err.(type) {
+	case frame.DamagedError:
+		b.halt(judge.Damage(b.Watch.Roster, p.rank, b.rank, 0, e))
+	case frame.MalformedError:
+		b.halt(wire.Notice{Cause: wire.Mismatch, Culprit: p.rank, Text: fmt.Sprintf(
+			"%s sent rank %d %s, among its messages; the stream is corrupt", b.Watch.Roster.Name(p.rank), b.rank, e)})
+	}
+}
+
+// halt ends the group over something that this rank has seen for itself.
+func (b *Mailbox) halt(notice wire.Notice) {
+	b.halted = true
+	notice.Turn, _ = b.Watch.Unfinished()
+	b.Watch.Post(notice)
+}

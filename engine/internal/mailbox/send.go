@@ -1,0 +1,168 @@
+package mailbox
+
+import (
+	"bytes"
+	"fmt"
+
+	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/reduce"
+	"silvic-net/engine/internal/wire"
+)
+
+// outbox is what goes to one peer.
+type outbox struct {
+	out     link.Link // or nil, if it is not up yet
+	outErr  error
+	writer  frame.Writer
+	frames  fifo[outgoing]
+	credit  int
+	lastID  uint64
+	offered map[uint64]*request // by id, until they are accepted
+	backlog fifo[*request]      // sends that wait for room among those
+}
+
+// outgoing is a frame that waits for the link.
+type outgoing struct {
+	head    wire.Call
+	payload []byte
+	send    *request // that the payload is from, or nil
+}
+
+// fifo is a queue that reuses its memory.
+type fifo[T any] struct {
+	items []T
+	first int
+}
+
+func (q *fifo[T]) empty() bool { return q.first == len(q.items) }
+func (q *fifo[T]) front() *T   { return &q.items[q.first] }
+func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
+
+func (q *fifo[T]) pop() {
+	clear(q.items[q.first : q.first+1])
+	if q.first++; 2*q.first >= len(q.items) {
+		left := copy(q.items, q.items[q.first:])
+		clear(q.items[q.first:])
+		q.items, q.first = q.items[:left], 0
+	}
+}
+
+func (b *Mailbox) startSend(r *request) {
+	p := b.peer(r.peer)
+	for length, moved := r.contents.length(), true; moved && length <= maxWhole && length+overhead > p.credit; {
+		b.adoptLinks()
+		moved = b.read(p) // credit may have come back
+	}
+	if p.backlog.empty() && len(p.offered) < maxOffers {
+		p.announce(r)
+	} else {
+		p.backlog.push(r)
+	}
+	b.write(p)
+}
+
+// announce queues a message, whole or as an offer.
+func (p *peer) announce(r *request) {
+	c, length := r.contents, r.contents.length()
+	head := wire.Call{Kind: wholeFrame, DType: c.dtype, Root: uint32(r.tag), Count: c.count, Digest: c.digest}
+	if c.object {
+		head.Op = reduce.Op(1)
+	}
+	if length <= maxWhole && length+overhead <= p.credit {
+		if p.credit -= length + overhead; r.parts != nil {
+			r.data = bytes.Join(r.parts, nil)
+		}
+		p.frames.push(outgoing{head, r.data, r})
+		return
+	}
+	p.lastID++
+	r.id, r.unsent, p.offered[p.lastID] = p.lastID, length, r
+	head.Kind, head.Number = offerFrame, r.id
+	p.frames.push(outgoing{head: head})
+}
+
+func (b *Mailbox) takeAccept(p *peer, id uint64) error {
+	r := p.offered[id]
+	if r == nil || p.out == nil {
+		return frame.MalformedError(fmt.Sprintf("an answer to offer %d, which is not open", id))
+	}
+	delete(p.offered, id)
+	p.queuePiece(r)
+	for ; !p.backlog.empty() && len(p.offered) < maxOffers; p.backlog.pop() {
+		p.announce(*p.backlog.front())
+	}
+	return nil
+}
+
+func (p *peer) takeCredit(amount uint64) error {
+	if amount > uint64(fullCredit-p.credit) {
+		return frame.MalformedError(fmt.Sprintf("%d bytes of credit, which is more than was used", amount))
+	}
+	p.credit += int(amount)
+	return nil
+}
+
+func pieceSize(l link.Link) int {
+	if l.Remote() != nil {
+		return remotePiece
+	}
+	return localPiece
+}
+
+func (p *peer) queuePiece(r *request) {
+	for len(r.data) == 0 && len(r.parts) > 0 {
+		r.data, r.parts = r.parts[0], r.parts[1:]
+	}
+	n := min(len(r.data), pieceSize(p.out))
+	p.frames.push(outgoing{wire.Call{Kind: pieceFrame, Number: r.id}, r.data[:n], r})
+	r.data, r.unsent = r.data[n:], r.unsent-n
+}
+
+// blocked reports whether a frame waits for a link that is up.
+func (o *outbox) blocked() bool { return !o.frames.empty() && o.out != nil && o.outErr == nil }
+
+// write sends more of the first frame for a peer, and reports whether any of it moved.
+func (b *Mailbox) write(p *peer) bool {
+	if p.frames.empty() || b.halted {
+		return false
+	}
+	if p.out == nil && !b.left[p.rank].Load() {
+		p.out = b.Links.To(p.rank)
+	}
+	if !p.blocked() {
+		return false
+	}
+	f := p.frames.front()
+	if !p.writer.Started() {
+		p.writer.Begin(&f.head)
+	}
+	var n int
+	var done bool
+	var err error
+	if frame.MayBePacked(p.out.Remote(), len(f.payload)) {
+		withPacking(&p.writer.Buffer, func() bool {
+			n, done, err = p.writer.Write(p.out, f.payload)
+			return done
+		})
+	} else {
+		n, done, err = p.writer.Write(p.out, f.payload)
+	}
+	if err != nil {
+		b.linkFailed(p, &p.outErr, err)
+		return false
+	}
+	r := f.send
+	if n > 0 && r != nil {
+		b.progressed(r)
+	}
+	if done {
+		b.totals.BytesSent += uint64(len(f.payload))
+		if p.frames.pop(); r != nil && r.unsent > 0 {
+			p.queuePiece(r)
+		} else if r != nil {
+			b.finish(r)
+		}
+	}
+	return n > 0
+}

@@ -1,0 +1,157 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"silvic-net/engine/internal/rendezvous"
+	"silvic-net/engine/internal/wire"
+)
+
+// formingGrace is how long a group may go on forming after its parent has failed. A rank that was interrupted will never
+// join it; but one that has joined may have aborted the parent, which must leave the new group alone.
+const formingGrace = 2 * time.Second
+
+// Ticket is what a rank tells all others in a split.
+type Ticket struct {
+	Joins      bool
+	Color, Key int64
+	ID         wire.GroupID
+}
+
+// family ties a group to those that were split from it, and to its own parent.
+type family struct {
+	parent *Member
+	ranks  []int // of this group's members, in the parent
+
+	mu       sync.Mutex // taken after this group's watch's lock, and before a child's
+	children map[*Member]bool
+	faulted  chan struct{} // closed at the first fault
+	death    *wire.Notice  // the latest, or nil
+}
+
+// alarm passes the death of a rank on to the children.
+func (f *family) alarm(notice wire.Notice) {
+	if notice.Departure == wire.Left {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	select {
+	case <-f.faulted:
+	default:
+		close(f.faulted)
+	}
+	if notice.Departure == wire.Died {
+		f.death = &notice
+		for child := range f.children {
+			child.inherit(notice)
+		}
+	}
+}
+
+func (f *family) adopt(child *Member) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.children[child] = true; f.death != nil {
+		child.inherit(*f.death)
+	}
+}
+
+func (f *family) leave(m *Member) {
+	if f.parent != nil {
+		f.parent.family.mu.Lock()
+		defer f.parent.family.mu.Unlock()
+		delete(f.parent.family.children, m)
+	}
+}
+
+// inherit ends the group over a notice of its parent's. One that spared the parent's call in progress spares this group's.
+func (m *Member) inherit(notice wire.Notice) {
+	notice.Culprit, notice.Text = slices.Index(m.family.ranks, notice.Culprit), "in the parent group, "+notice.Text
+	if notice.Culprit != wire.Nobody {
+		notice.Text += fmt.Sprintf("; that is rank %d here", notice.Culprit)
+	}
+	if notice.Turn > 0 {
+		notice.Turn = math.MaxUint64 // the watch lowers it to the next turn
+	}
+	m.watch.Post(notice)
+}
+
+// Split forms a group of the ranks whose tickets have this one's color. share gives every rank's ticket to all. The
+// group is nil if this rank joins none, if share fails, or with the notice that says why it did not form. Its
+// culprit is a rank of this group.
+func (m *Member) Split(ctx context.Context, own Ticket, share func(own, all []byte) error) (*Member, *wire.Notice, error) {
+	var claim *rendezvous.Claim
+	if own.Joins && m.meeting != nil {
+		if claim = m.meeting.SharePort(); claim != nil {
+			own.ID = claim.ID
+		}
+	}
+	sent, _ := binary.Append(nil, binary.LittleEndian, own)
+	all, tickets := make([]byte, m.World*len(sent)), make([]Ticket, m.World)
+	if err := share(sent, all); err != nil || !own.Joins {
+		claim.Close()
+		return nil, nil, err
+	}
+	_, _ = binary.Decode(all, binary.LittleEndian, tickets)
+	var ranks []int
+	for rank, t := range tickets {
+		if t.Joins && t.Color == own.Color {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(tickets[a].Key, tickets[b].Key) })
+
+	config := m.config
+	config.Rank, config.Settings.World = slices.Index(ranks, m.Rank), len(ranks)
+	config.Addresses, config.Roster, config.GroupIDs = nil, nil, nil
+	for _, rank := range ranks {
+		config.Addresses, config.GroupIDs = append(config.Addresses, m.config.Addresses[rank]), append(config.GroupIDs, tickets[rank].ID)
+		config.Roster = append(config.Roster, m.labelInChild(rank))
+	}
+	formed := make(chan struct{})
+	defer close(formed)
+	child, notice := join(ctx, claim, config, m.connectTimeout, func(child *Member) {
+		child.family.parent, child.family.ranks = m, ranks
+		m.family.adopt(child)
+		go m.failIfStillForming(child, formed)
+	})
+	if child == nil {
+		if notice.Culprit >= 0 && notice.Culprit < len(ranks) {
+			notice.Culprit = ranks[notice.Culprit]
+		}
+		return nil, &notice, nil
+	}
+	child.Runner.SetTimeout(m.Runner.Timeout())
+	return child, nil, nil
+}
+
+// labelInChild gives a rank's address, and its rank in each group that a child descends from.
+func (m *Member) labelInChild(rank int) string {
+	address := m.config.Addresses[rank]
+	older := strings.Replace(strings.TrimPrefix(m.config.Roster[rank], address), "the parent", "its parent", 1)
+	return fmt.Sprintf("%s, rank %d in the parent%s", address, rank, older)
+}
+
+func (m *Member) failIfStillForming(child *Member, formed <-chan struct{}) {
+	select {
+	case <-formed:
+		return
+	case <-m.family.faulted:
+	}
+	select {
+	case <-formed:
+	case <-time.After(formingGrace):
+		fault := *m.watch.Fault()
+		fault.Turn = 0
+		child.inherit(fault)
+	}
+}
