@@ -175,6 +175,7 @@ class TcpCollective(Messenger):
         self._run(_prepare.scatter, a, root, out, self._rank, self._world_size)
         return out
 
+    @fast_path(Kind.ALLTOALL, new_out=lambda _, a: np.empty_like(a), deals=True)
     @collective
     def alltoall(self, a: object, *, out: object = None) -> Any:
         """Cuts the first axis into equal parts, and sends part r to rank r.

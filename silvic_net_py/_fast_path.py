@@ -24,23 +24,30 @@ _shim.describe_arrays(
 
 
 def fast_path(
-    kind: int = 0, *, new_out: Callable[[Any, Any], Any] | None = None, stacks: bool = False
+    kind: int = 0,
+    *,
+    new_out: Callable[[Any, Any], Any] | None = None,
+    stacks: bool = False,
+    deals: bool = False,
 ) -> Callable[[_Method], _Method]:
     """Decorates a method whose parameters are named `a`, `op`, `root` and `out`, or some of those.
 
     The call is in place unless it has `new_out(group, a)` to make its result. `stacks` says that
-    the result has one more axis than `a`, with an entry for each rank.
+    the result has one more axis than `a`, with an entry for each rank. `deals` says that the
+    first axis of `a` is cut into a part for each rank.
 
     A method with a `tag` is a message, and has no kind. It may also have `dest` and `source`.
     """
-    return lambda method: cast(Any, _Definition(method, kind, new_out, stacks))
+    return lambda method: cast(Any, _Definition(method, kind, (new_out, stacks, deals)))
 
 
 class _Definition:
     """Becomes a method in C once its class exists, since such a method must know its class."""
 
-    def __init__(self, method: Callable[..., Any], kind: int, new_out: Any, stacks: bool) -> None:
-        self._method, self._kind, self._new_out, self._stacks = method, kind, new_out, stacks
+    def __init__(
+        self, method: Callable[..., Any], kind: int, shapes: tuple[Any, bool, bool]
+    ) -> None:
+        self._method, self._kind, self._shapes = method, kind, shapes
 
     def __set_name__(self, owner: type[_shim.Group], name: str) -> None:
         _, *parameters = inspect.signature(self._method).parameters.values()
@@ -55,7 +62,6 @@ class _Definition:
             sum(p.kind != p.KEYWORD_ONLY for p in parameters),
             self._kind,
             OPS[bare.parameters["op"].default] if "op" in bare.parameters else 0,
-            self._new_out,
-            self._stacks,
+            *self._shapes,
         )
         setattr(owner, name, method)

@@ -127,6 +127,7 @@ def with_fast_path(
     default_op: int,
     new_out: Callable[[Any, Any], Any] | None,
     stacks: bool,
+    deals: bool,
     /,
 ) -> Any:
     """Returns a method that runs plain calls in C, and passes the others to `function`."""

@@ -15,7 +15,7 @@ typedef struct {
 	PyObject *function, *new_out, *names[MAX_PARAMETERS];
 	int roles[MAX_PARAMETERS], parameters, positional;
 	uint8_t takes[ROLES];
-	uint8_t kind, default_op, stacks;
+	uint8_t kind, default_op, stacks, deals;
 } Method;
 
 // Sorts a call's arguments by role, and returns 0 unless that is all there is to them.
@@ -62,6 +62,7 @@ static PyObject *take_arrays(const Method *m, Group *group, PyObject **given, He
 	int creates = m->new_out != Py_None && !given[OUT], in_place = m->new_out == Py_None && target == given[A];
 	const Element *element = silvic_hold(given[A], in_place, in);
 	if (!element || (request->op && !(element->operators >> request->op & 1))) return NULL;
+	if (m->deals && (!in->dimensions || in->shape[0] % group->world_size)) return NULL;
 	target = creates ? PyObject_CallFunctionObjArgs(m->new_out, group, given[A], NULL) : Py_NewRef(target);
 	if (!target) {
 		// The Python function meets a shortage of memory again. An interrupt would be lost, and so stays pending.
@@ -178,8 +179,8 @@ PyObject *silvic_with_fast_path(PyObject *module, PyObject *args) {
 	PyObject *names;
 	PyTypeObject *owner;
 	Method m = {.definition.ml_flags = METH_FASTCALL | METH_KEYWORDS};
-	if (!PyArg_ParseTuple(args, "O!OssO!ibbOb", &PyType_Type, &owner, &m.function, &m.definition.ml_name, &m.definition.ml_doc,
-	                      &PyTuple_Type, &names, &m.positional, &m.kind, &m.default_op, &m.new_out, &m.stacks)) return NULL;
+	if (!PyArg_ParseTuple(args, "O!OssO!ibbObb", &PyType_Type, &owner, &m.function, &m.definition.ml_name, &m.definition.ml_doc,
+	                      &PyTuple_Type, &names, &m.positional, &m.kind, &m.default_op, &m.new_out, &m.stacks, &m.deals)) return NULL;
 	m.parameters = PyTuple_Size(names);
 	// Only a reload of the package uses up the methods, and the function alone gives the same results.
 	if (used == sizeof entries / sizeof *entries || m.parameters > MAX_PARAMETERS) return Py_NewRef(m.function);

@@ -28,8 +28,8 @@ const (
 	fullCredit, overhead = 256 << 10, 128
 	// maxOffers is how many offers may await one receiver. Further messages wait their turn at the sender.
 	maxOffers = 4096
-	// A message is cut into pieces, so that others can overtake it.
-	localPiece, remotePiece = 1 << 20, 256 << 10
+	// maxPiece cuts a longer message into frames, so that others can overtake it.
+	maxPiece = 256 << 10
 )
 
 // peer is this rank's traffic with one other, or with itself.
@@ -85,7 +85,7 @@ func (b *Mailbox) serve(p *peer) bool {
 	return b.read(p) || wrote
 }
 
-var packBuffers = sync.Pool{New: func() any { return new([remotePiece]byte) }}
+var packBuffers = sync.Pool{New: func() any { return new([maxPiece]byte) }}
 
 // withPacking moves more of a frame that may be packed. Such a frame borrows a buffer until it is done, and needs the
 // default floating-point mode.
@@ -94,10 +94,10 @@ func withPacking(buffer *[]byte, move func() (done bool)) {
 	defer runtime.UnlockOSThread()
 	defer reduce.EnterDefaultMode().Restore()
 	if *buffer == nil {
-		*buffer = packBuffers.Get().(*[remotePiece]byte)[:]
+		*buffer = packBuffers.Get().(*[maxPiece]byte)[:]
 	}
 	if move() {
-		packBuffers.Put((*[remotePiece]byte)(*buffer))
+		packBuffers.Put((*[maxPiece]byte)(*buffer))
 		*buffer = nil
 	}
 }

@@ -166,7 +166,7 @@ func (b *Mailbox) takeHeader(p *peer) error {
 		return b.takeMessage(p, &head, length)
 	case head.Kind == pieceFrame:
 		a := p.accepted[head.Number]
-		if a == nil || length > uint64(min(len(a.data)-a.filled, pieceSize(p.in))) {
+		if a == nil || length > uint64(min(len(a.data)-a.filled, maxPiece)) {
 			return frame.MalformedError(fmt.Sprintf("a piece of %d bytes that was not due", length))
 		}
 		p.filling = a

@@ -84,7 +84,7 @@ func (p *peer) announce(r *request) {
 
 func (b *Mailbox) takeAccept(p *peer, id uint64) error {
 	r := p.offered[id]
-	if r == nil || p.out == nil {
+	if r == nil {
 		return frame.MalformedError(fmt.Sprintf("an answer to offer %d, which is not open", id))
 	}
 	delete(p.offered, id)
@@ -103,18 +103,11 @@ func (p *peer) takeCredit(amount uint64) error {
 	return nil
 }
 
-func pieceSize(l link.Link) int {
-	if l.Remote() != nil {
-		return remotePiece
-	}
-	return localPiece
-}
-
 func (p *peer) queuePiece(r *request) {
 	for len(r.data) == 0 && len(r.parts) > 0 {
 		r.data, r.parts = r.parts[0], r.parts[1:]
 	}
-	n := min(len(r.data), pieceSize(p.out))
+	n := min(len(r.data), maxPiece)
 	p.frames.push(outgoing{wire.Call{Kind: pieceFrame, Number: r.id}, r.data[:n], r})
 	r.data, r.unsent = r.data[n:], r.unsent-n
 }
