@@ -99,3 +99,9 @@ func (c *TCPCollective) SubmitMessages(send, receive *Message, done func(source 
 	var s, r mailbox.Message
 	return c.public(c.member.Mailbox.Submit(send.copyTo(&s), receive.copyTo(&r), func(source int, err error) { done(source, c.public(err)) }))
 }
+
+// NoteAwaited says that the caller is waiting for a message that it has submitted. Repeat it a few times a second. It
+// lets a timeout on another rank follow the chain of waits through this one, which otherwise counts as busy.
+func (c *TCPCollective) NoteAwaited(peer, tag int, sends bool) {
+	c.member.Mailbox.NoteAwaited(peer, tag, sends)
+}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from . import _native, _shim
 from ._errors import SilvicError
 from ._holds import Hold
-from ._prepared import Ready, Use
+from ._prepared import Combined, Ready, Use
 
 if TYPE_CHECKING:
     from ._member import Member
@@ -25,9 +25,9 @@ _PAUSE_EVERY = 0.1
 class Future(concurrent.futures.Future[_T]):
     """The result of an async call. It can be awaited, and cannot be cancelled."""
 
-    def __init__(self, pending: "Pending") -> None:
+    def __init__(self, pending: "Pending", message: tuple[int, int, bool] | None) -> None:
         super().__init__()
-        self._pending = pending
+        self._pending, self._message = pending, message
         self._was_read = False
         self.set_running_or_notify_cancel()
 
@@ -48,6 +48,8 @@ class Future(concurrent.futures.Future[_T]):
                 super().exception(min(left, _PAUSE_EVERY))
             except TimeoutError:
                 _native.on_pause(self._pending.handle)
+                if self._message:
+                    _native.core.bridge_NoteAwaited(self._pending.handle, *self._message, False)
         error = super().exception(0)
         self._was_read = True
         return error
@@ -89,7 +91,8 @@ class Pending:
 
     def add(self, group: "Member", call: Ready) -> Future[Any]:
         """Submits a call, and holds its buffers until it is over."""
-        future: Future[Any] = Future(self)
+        message = call.message if isinstance(call, Combined) else None
+        future: Future[Any] = Future(self, message)
         with self._lock:
             call_id = next(self._ids)
             entry = _Unfinished(group, call, call.uses(), call.hold(for_good=True), future)
@@ -107,7 +110,7 @@ class Pending:
                     _native.abort(self.handle, f"it was interrupted by {type(error).__name__}")
                 self._forget(call_id)
                 raise
-        if not call.is_message:
+        if not message:
             self.settle_from_callback(future)  # now, since torch's callbacks wait for it inside C++
         return future
 

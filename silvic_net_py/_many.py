@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from . import _options, _prepare, _shim
-from ._buffers import Array, for_engine, is_scalar, name_of
-from ._errors import UsageError
+from ._buffers import Array, as_array, for_engine, is_scalar, name_of
+from ._errors import MismatchError, UsageError
 from ._names import OPS, Kind
 from ._prepared import Combined, Prepared, Ready, overlap
 
@@ -23,7 +23,7 @@ def allreduce(a: object, op: object, out: object) -> Ready:
     members = _prepare_each(a, lambda member: _prepare.allreduce(member, op, None))
     if out is not None and out is not a:
         raise UsageError(f"a {type(a).__name__} of arrays is reduced in place, and takes no out=")
-    return _combine(Kind.ALLREDUCE_MANY, a, members, _find_ties(members), op=code)
+    return _combine(Kind.ALLREDUCE_MANY, a, members, op=code)
 
 
 def broadcast(a: object, root: object, rank: int, world_size: int) -> Ready:
@@ -32,7 +32,7 @@ def broadcast(a: object, root: object, rank: int, world_size: int) -> Ready:
         return _prepare.broadcast(a, root, rank, world_size)
     root = _options.integer("root", root, 0, world_size - 1)
     members = _prepare_each(a, lambda member: _prepare.broadcast(member, root, rank, world_size))
-    return _combine(Kind.BROADCAST_MANY, a, members, {}, root=root)
+    return _combine(Kind.BROADCAST_MANY, a, members, root=root)
 
 
 def _prepare_each(a: Any, prepare: Callable[[object], Prepared]) -> dict[str, Prepared]:
@@ -52,6 +52,14 @@ def _prepare_each(a: Any, prepare: Callable[[object], Prepared]) -> dict[str, Pr
             for_engine(members[name].source.dtype)
         except (TypeError, UsageError) as error:
             raise type(error)(f"{name}: {error}") from None
+        if (
+            not isinstance(a, dict | list | tuple)
+            and members[name].source.size
+            and not overlap(members[name].given[0], as_array(a[key], name))
+        ):
+            raise TypeError(
+                f"a {type(a).__name__} hands out copies of its arrays, which would take the result: pass dict(a)"
+            )
     return dict(sorted(members.items()))
 
 
@@ -74,9 +82,7 @@ def _find_ties(members: dict[str, Prepared]) -> dict[str, str]:
                 ties[name] = other
                 break
             if overlap(arrays[name], arrays[other]):
-                raise UsageError(
-                    f"{other} and {name} overlap, so some elements would be reduced twice"
-                )
+                raise UsageError(f"{other} and {name} overlap, so one would overwrite the other")
         else:
             open_ends.append((end, name))
     return ties
@@ -86,10 +92,10 @@ def _combine(
     kind: int,
     a: object,
     members: dict[str, Prepared],
-    ties: dict[str, str],
     op: int = 0,
     root: int = 0,
 ) -> Combined:
+    ties = _find_ties(members)
     described = [
         (name, m.source.shape, name_of(m.source.dtype), ties.get(name))
         for name, m in members.items()
@@ -100,6 +106,10 @@ def _combine(
     dtypes = bytes(for_engine(array.dtype)[0] for array in arrays)
 
     def submit(group: _shim.Group, call_id: int) -> None:
-        group._submit_many(call_id, kind, op, layout, root, arrays, dtypes)
+        try:
+            group._submit_many(call_id, kind, op, layout, root, arrays, dtypes)
+        except MismatchError as error:
+            error.add_note(f"This rank's keys, shapes, dtypes and ties: {described}")
+            raise
 
     return Combined(parts, submit, lambda _: a)

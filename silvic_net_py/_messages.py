@@ -46,7 +46,7 @@ def _exchange(
     def outcome(sender: int | None) -> object:
         return receive and (sender if receive[1] == _ANY_RANK else receive[0])
 
-    return Combined(parts, submit, outcome, is_message=True)
+    return Combined(parts, submit, outcome, (sent[1] if send else received[1], tag, bool(send)))
 
 
 class Messenger(Member):

@@ -82,7 +82,7 @@ class Combined:
     parts: list[Prepared]
     submit: Callable[[_shim.Group, int], int | None]  # which may return the rank that sent
     outcome: Callable[[int | None], Any]
-    is_message: bool = False
+    message: tuple[int, int, bool] | None = None  # its peer, its tag, and whether it sends
 
     def uses(self) -> list[Use]:
         """Those of all its parts."""

@@ -84,6 +84,20 @@ def test_a_member_that_is_refused_is_named():
                 threads.groups[0].allreduce(members, "mean")
 
 
+def test_members_that_would_lose_their_result_are_refused(tmp_path):
+    np.savez(tmp_path / "saved.npz", w=np.ones(2))
+    with Threads(2) as threads, np.load(tmp_path / "saved.npz") as saved:
+        with pytest.raises(TypeError, match="copies"):
+            threads.groups[0].allreduce(saved)
+        with pytest.raises(TypeError, match="copies"):
+            threads.groups[1].broadcast(saved)
+        a = np.ones(2)
+        errors = threads.errors(
+            lambda g: g.broadcast([a, a] if g.rank else [np.ones(2), np.zeros(2)])
+        )
+        assert [type(error) for error in errors] == [sn.MismatchError] * 2
+
+
 def test_alltoallv_keeps_trailing_shapes_and_gives_writable_arrays():
     def work(group):
         for row in [(2, 3), (0,)]:

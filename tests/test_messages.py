@@ -108,7 +108,7 @@ def test_a_sender_that_runs_ahead_waits_and_the_receiver_holds_little(mode):
 
         thread = threading.Thread(target=flood)
         thread.start()
-        while len(sent) < 3:  # which needs no receive
+        while len(sent) < 4:  # which needs no receive
             assert thread.is_alive()
             thread.join(0.01)
         thread.join(0.5)
@@ -177,6 +177,21 @@ def test_a_timeout_names_the_rank_at_the_end_of_the_chain(mode):
     with Ranks(wait_in_a_chain, 5, timeout=1, connect_timeout=DEADLINE, **mode) as ranks:
         ranks.hear_all()
         ranks.blame(sn.CollectiveTimeoutError, 3, "rank 2 awaits tag 0 from rank 3", but=3)
+
+
+@pytest.mark.parametrize(("waits", "culprit"), [(True, 2), (False, 1)])
+def test_an_async_receive_is_in_the_chain_only_while_its_rank_waits_for_it(waits, culprit):
+    def work(group):
+        if group.rank == 0:
+            group.timeout = 1
+            group.recv(np.zeros(1), 1)
+        elif group.rank == 1:
+            future = group.recv_async(np.zeros(1), 2)
+            future.result() if waits else None
+        listen()
+
+    with Ranks(work, 3) as ranks:
+        assert ranks.hear(0).error.peer == culprit
 
 
 def test_a_cycle_is_called_a_deadlock_and_shows_the_unmatched_tag():

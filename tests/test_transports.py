@@ -23,7 +23,7 @@ def shared_memory():
     ("world", "options", "queues"),
     [
         (4, {}, 6),
-        (4, {"algorithm": "ring"}, 2),
+        (4, {"algorithm": "ring"}, 6),
         (4, {"transport": "tcp"}, 0),
         (16, {}, 30),
         (17, {}, 10),
@@ -46,7 +46,9 @@ def test_ranks_of_one_host_share_a_bounded_amount_of_memory(world, options, queu
     st.randoms(use_true_random=True),
 )
 def test_any_mix_of_transports_gives_the_same_bits(can_share, algorithm, dice):
-    script = [draw(dice, len(can_share)) for _ in range(8)] + [Call("allreduce", (500_001,))]
+    options = {"algorithm": algorithm} if algorithm == "ring" else {}
+    script = [draw(dice, len(can_share), options) for _ in range(8)]
+    script += [Call("allreduce", (500_001,))]
 
     def work(rank, join):
         if not can_share[rank]:  # it can map memory, but not create any

@@ -45,3 +45,11 @@ func (g *group) resumeMessages(r *C.silvic_request) (done bool, err error) {
 	progress, err := paused.(engine.MessageProgress).Resume()
 	return g.notePause(r, progress), err
 }
+
+// NoteAwaited says that Python is waiting for the future of a message.
+func NoteAwaited(handle, peer, tag int64, sends bool) {
+	defer recoverPanic(nil)
+	if g, ok := formed(handle); ok {
+		g.NoteAwaited(int(peer), int(tag), sends)
+	}
+}

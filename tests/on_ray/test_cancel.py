@@ -26,6 +26,8 @@ CALLS = {
     "barrier": lambda group: group.barrier(),
     "allgather_object": lambda group: group.allgather_object("x"),
     "async": lambda group: group.allreduce_async(np.zeros(1)).result(),
+    "messages": lambda group: group.sendrecv(np.zeros(1), group.rank, np.zeros(1), group.rank),
+    "a receive that never ends": lambda group: group.recv_any(np.zeros(1)),
     "async, polled": polled,
 }
 

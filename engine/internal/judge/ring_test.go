@@ -212,7 +212,7 @@ func closeGroup(n *node) {
 // receive waits for a message of tag 7. One of the unmatched tag has come instead.
 func receive(peer, unmatched int32) action {
 	return func(n *node) {
-		n.position.Wait = &wire.Wait{Rank: int32(n.machine.config.Rank), Peer: peer, Tag: 7, Unmatched: unmatched}
+		n.position.Wait = &wire.Wait{Rank: int32(n.machine.config.Rank), Peer: peer, Tag: 7, Unmatched: unmatched, Age: time.Hour}
 	}
 }
 

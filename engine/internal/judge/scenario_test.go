@@ -223,6 +223,10 @@ func TestAStalledMessageIsTracedToTheEndOfItsChain(t *testing.T) {
 			script: append(slices.Clone(chain), at(2000, on(0), stalled(timeout))),
 			want:   &outcome{wire.Timeout, 3, 1, 2004 * ms, 2010 * ms, "rank 1 awaits tag 7 from rank 2; rank 2 awaits tag 7 from rank 3"},
 		},
+		"a rank whose receives keep completing": {
+			script: append(slices.Clone(chain), at(0, on(1), func(n *node) { n.position.Wait.Age = 100 * ms }), at(2000, on(0), stalled(timeout))),
+			want:   &outcome{wire.Timeout, 1, 1, 2004 * ms, 2010 * ms, "rank 1 (h1:1) is alive but has not made the matching call"},
+		},
 		"a frozen rank": {
 			script: append(slices.Clone(chain), at(0, on(3), freeze), at(2000, on(0), stalled(timeout))),
 			want:   &outcome{wire.PeerLost, 3, 1, 2000 * ms, 2010 * ms, "rank 3 (h3:1) does not answer"},

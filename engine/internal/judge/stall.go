@@ -25,7 +25,9 @@ type evidence struct {
 func (m *Machine) evidence(tally *wire.Tally, waited time.Duration) *evidence {
 	e := &evidence{tally, waited, m.config.Roster, m.Left, map[int]wire.Wait{}}
 	for _, wait := range tally.Waits {
-		e.waits[int(wait.Rank)] = wait
+		if wait.Age >= waited/4 { // or else its rank is getting on, and is held up by nobody
+			e.waits[int(wait.Rank)] = wait
+		}
 	}
 	return e
 }

@@ -60,8 +60,9 @@ type request struct {
 	id       uint64 // of a send's offer
 	unsent   int    // bytes of an offer
 
-	since  time.Duration // by the watch's clock, the first review since it last moved; or 0
-	warned bool
+	since        time.Duration // by the watch's clock, the first review since it last moved; or 0
+	warned       bool
+	awaitedUntil time.Duration // by the same clock: till then, an async request holds its rank up
 }
 
 // Exchange is a send, a receive or one of each, from their start until both are over.

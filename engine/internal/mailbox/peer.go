@@ -25,7 +25,8 @@ const (
 	// maxWhole is the longest message that goes without an offer.
 	maxWhole = 64 << 10
 	// fullCredit is how much a rank may send another whole, ahead of its receives. Each message costs overhead more.
-	fullCredit, overhead = 256 << 10, 128
+	fullCredit = 4 * (maxWhole + overhead)
+	overhead   = 128
 	// maxOffers is how many offers may await one receiver. Further messages wait their turn at the sender.
 	maxOffers = 4096
 	// maxPiece cuts a longer message into frames, so that others can overtake it.

@@ -86,17 +86,18 @@ func (b *Mailbox) review() {
 		peer, tag int
 		sends     bool
 	}
-	now, seen := b.Watch.Now(), map[line]bool{}
+	now, first := b.Watch.Now(), map[line]*request{}
 	var oldest, blocking *request
 	for _, r := range b.unfinished {
-		if l := (line{r.peer, r.tag, r.sends}); !seen[l] {
-			seen[l], r.since = true, cmp.Or(r.since, now)
+		l := line{r.peer, r.tag, r.sends}
+		if first[l] == nil {
+			first[l], r.since = r, cmp.Or(r.since, now)
 			if oldest == nil || r.since < oldest.since {
 				oldest = r
 			}
 		}
-		if blocking == nil && r.exchange.done == nil {
-			blocking = r
+		if blocking == nil && (r.exchange.done == nil || now < r.awaitedUntil) {
+			blocking = first[l]
 		}
 	}
 	switch waited, timeout := now-oldest.since, b.Timeout(); {
@@ -104,13 +105,28 @@ func (b *Mailbox) review() {
 		b.show(oldest)
 		b.inquiry = stalled
 		b.Watch.Stalled(judge.Message, timeout)
-	case blocking == nil:
-		b.show(oldest)
+	case blocking == nil: // the rank is in its own code, and may have made a receive long before it needs it
+		b.shown = nil
+		b.Watch.AwaitMessage(nil)
 	default:
-		// An async receive may be posted long before it is needed, so only a blocking one earns a warning.
-		if b.show(blocking); blocking.since > 0 && now-blocking.since >= watch.WarnAfter && !blocking.warned {
+		if b.show(blocking); now-blocking.since >= watch.WarnAfter && !blocking.warned {
 			blocking.warned, b.inquiry = true, slow
 			b.Watch.Slow(judge.Message, now-blocking.since)
+		}
+	}
+}
+
+// awaitedFor is how long a caller counts as waiting after it has said so.
+const awaitedFor = 500 * time.Millisecond
+
+// NoteAwaited says that a caller is waiting for an async send or receive right now.
+func (b *Mailbox) NoteAwaited(peer, tag int, sends bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, r := range b.unfinished {
+		if r.peer == peer && r.tag == tag && r.sends == sends {
+			r.awaitedUntil = b.Watch.Now() + awaitedFor
+			return
 		}
 	}
 }
@@ -118,6 +134,7 @@ func (b *Mailbox) review() {
 // show makes a request this rank's answer to roll calls.
 func (b *Mailbox) show(r *request) {
 	wait := &wire.Wait{Rank: int32(b.rank), Peer: int32(r.peer), Tag: int32(r.tag), Unmatched: wire.NoTag, Sends: r.sends}
+	wait.Age = b.Watch.Now() - r.since
 	for _, a := range b.unmatched {
 		if !r.sends && (a.source == r.peer || r.peer == wire.Nobody) {
 			wait.Unmatched = int32(a.tag)

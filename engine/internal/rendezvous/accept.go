@@ -35,7 +35,8 @@ func (m *Meeting) accept(conn net.Conn, theirs wire.Hello, received []byte, onPr
 	}
 	if fault, ok := errors.AsType[*Fault](err); ok {
 		m.OnFault(fault)
-	} else if err != nil {
+	} else if err != nil && (theirs.Group != m.claim.ID || err == errWrongToken) {
+		// Only a member knows the id. It hangs up in mid-handshake if it closes its group just then.
 		m.turnAway(conn, err)
 	}
 	return kept

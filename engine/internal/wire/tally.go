@@ -64,6 +64,7 @@ type Wait struct {
 	Tag        int32
 	Unmatched  int32 // the tag of a message that has come from the peer, and that no receive has taken; or NoTag
 	Sends      bool
+	Age        time.Duration // since it last moved
 }
 
 // Ranks is a set of ranks.
