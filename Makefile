@@ -7,7 +7,7 @@ CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/shim/*) \
 GOLANGCI := .tools/golangci-lint
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test test-slow test-torch test-arm64 test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
+.PHONY: example test test-slow test-old-lightgbm test-torch test-arm64 test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
@@ -20,6 +20,9 @@ test: $(CORE) .venv/has-tests
 
 test-slow: $(CORE) .venv/has-tests
 	$(BIN)/pytest tests/slow
+
+test-old-lightgbm: $(CORE) .tools/lightgbm-4.3/ready
+	PYTHONPATH="$(CURDIR)" .tools/lightgbm-4.3/bin/python -m pytest tests/with_lightgbm
 
 test-torch: $(CORE) .tools/torch/ready
 	PYTHONPATH="$(CURDIR)" .tools/torch/bin/python -m pytest tests/torch_backend
@@ -69,6 +72,9 @@ bench-network: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/torch/ready
 
 bench-trainers: $(CORE) .venv/has-examples .tools/torch/ready
 	$(BIN)/python bench/trainers.py
+	$(BIN)/python bench/binning.py
+	$(BIN)/python bench/sharding.py
+	$(BIN)/python bench/sharding.py parameters
 	PYTHONPATH="$(CURDIR)" .tools/torch/bin/python bench/trainers.py ddp
 
 clean:
@@ -111,6 +117,13 @@ $(GOLANGCI):
 
 .tools/openmpi/ready .tools/mpich/ready: | micromamba
 	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy mpi4py $(notdir $(@D))
+	touch $@
+
+# The oldest LightGBM that is supported, with libraries of its time.
+.tools/lightgbm-4.3/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q 'pip>=25.1'
+	$(@D)/bin/pip install -q lightgbm==4.3.0 'numpy<2' 'pandas<3' 'scikit-learn<1.6' 'pyarrow<21' cffi --group test
 	touch $@
 
 .tools/impi/ready: | micromamba

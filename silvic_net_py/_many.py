@@ -58,7 +58,8 @@ def _prepare_each(a: Any, prepare: Callable[[object], Prepared]) -> dict[str, Pr
             and not overlap(members[name].given[0], as_array(a[key], name))
         ):
             raise TypeError(
-                f"a {type(a).__name__} hands out copies of its arrays, which would take the result: pass dict(a)"
+                f"a {type(a).__name__} hands out copies of its arrays, "
+                "which would take the result: pass dict(a)"
             )
     return dict(sorted(members.items()))
 

@@ -133,7 +133,14 @@ def with_fast_path(
     """Returns a method that runs plain calls in C, and passes the others to `function`."""
 
 def lightgbm_begin(
-    handle: int, rank: int, throw: int, reduce_scatter: int, allgather: int, /
+    handle: int,
+    rank: int,
+    throw: int,
+    reduce_scatter: int,
+    allgather: int,
+    has_start: bool,
+    start: float,
+    /,
 ) -> tuple[int, int]:
     """Ties this thread to a group, and returns the addresses of LightGBM's two callbacks."""
 

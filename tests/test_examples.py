@@ -37,7 +37,9 @@ def test_lightgbm_under_ray_train_finishes_though_a_worker_is_killed():
     output = run_example("ray_lightgbm.py", "--kill-at=25")
     assert "50 trees" in output
     assert re.search(r"'resumed_at': [12]0", output)
-    assert auc(output) >= 0.97
+    alone = float(re.search(r"(\S+) in one process", output)[1])
+    assert auc(output) == pytest.approx(alone, abs=0.002)
+    assert alone > 0.75
 
 
 def test_the_sample_sort_gives_even_parts():

@@ -13,6 +13,8 @@ static __thread struct {
 	// The callbacks return nothing, so a failure has to be a C++ exception. This is std::__throw_runtime_error of
 	// the runtime that LightGBM has loaded, which spares the package a C++ compiler and a dependency.
 	void (*throw)(const char *);
+	enum { AS_IT_IS, TO_REPLACE, REPLACED } start_state;
+	double start; // the starting score of all rows
 	int status;
 	long long error;
 	PyObject *type, *value, *traceback;
@@ -71,9 +73,19 @@ static void reduce_scatter(char *input, int32_t input_size, int type_size, const
 	check(status);
 }
 
+// LightGBM opens a regression by averaging the ranks' own starting scores. Every rank sends that of all rows instead.
+static char *replace_start(char *input, int64_t length) {
+	int state = training.start_state, is_one_number = length == sizeof training.start;
+	training.start_state = state == TO_REPLACE && is_one_number ? REPLACED : AS_IT_IS;
+	// Two single numbers in a row would be a sum of labels and one of weights, from a version that needs no help.
+	if (state == REPLACED && is_one_number) training.throw("silvic-net does not know how this LightGBM starts a regression");
+	return training.start_state == REPLACED ? (char *)&training.start : input;
+}
+
 static void allgather(char *input, int32_t input_size, const int32_t *starts, const int32_t *lengths, int blocks,
                       char *output, int32_t output_size) {
 	int64_t counts[MAX_WORLD], total = read_blocks(starts, lengths, blocks, counts), own = counts[training.rank];
+	input = replace_start(input, own);
 	char *spare = spare_for(input, own, output, total);
 	if (spare) input = memcpy(spare, input, own);
 	int status = run(&(silvic_request){
@@ -85,11 +97,12 @@ static void allgather(char *input, int32_t input_size, const int32_t *starts, co
 
 PyObject *silvic_lightgbm_begin(PyObject *module, PyObject *args) {
 	unsigned long long throw;
+	int has_start;
 	if (training.throw) return PyErr_Format(PyExc_RuntimeError, "this thread is already training");
-	if (!PyArg_ParseTuple(args, "LLKbb", &training.handle, &training.rank, &throw, &training.reduce_scatter,
-	                      &training.allgather)) return NULL;
+	if (!PyArg_ParseTuple(args, "LLKbbpd", &training.handle, &training.rank, &throw, &training.reduce_scatter,
+	                      &training.allgather, &has_start, &training.start)) return NULL;
 	training.throw = (void (*)(const char *))(uintptr_t)throw;
-	training.status = SILVIC_DONE, training.error = 0;
+	training.status = SILVIC_DONE, training.error = 0, training.start_state = has_start ? TO_REPLACE : AS_IT_IS;
 	return Py_BuildValue("KK", (unsigned long long)(uintptr_t)reduce_scatter, (unsigned long long)(uintptr_t)allgather);
 }
 

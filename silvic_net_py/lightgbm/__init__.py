@@ -4,6 +4,7 @@ from .._extras import require as _require
 
 _require("lightgbm", "lightgbm")
 
+from ._fit import fit  # noqa: E402
 from ._train import train  # noqa: E402
 
-__all__ = ["train"]
+__all__ = ["fit", "train"]

@@ -1,101 +1,147 @@
-"""Warns of features whose bins do not suit all shards.
+"""Makes LightGBM's Datasets, with the bins that one process would find on all rows."""
 
-LightGBM shares out the features, and each rank bins its share from its own rows alone.
-"""
-
-import dataclasses
-import re
-import sys
+import contextlib
+import ctypes
 from typing import Any
 
 import numpy as np
+from lightgbm.basic import _LIB, _param_dict_to_str, _safe_call  # type: ignore[attr-defined]
+from scipy import sparse
 
 from .._buffers import Array
 from .._collective import TcpCollective
-from .._native import log
+from . import _checks, _network
+from ._shard import Columns, Survey
+from ._table import CELLS_A_CHUNK, Matrix, Table
 
-_MOST_CELLS = 1 << 20
-_FEWEST_ROWS = 100
-# The share of a shard's values that may lie outside a feature's bins.
-_TOLERATED = 0.25
+_ZERO = float(np.float32(1e-35))  # LightGBM takes anything smaller for zero
+_FLOAT32, _FLOAT64, _INT64 = 0, 1, 3
+# LightGBM misreads or leaves out these when it shares the search for bins out among the ranks.
+_NEED_ONE_PROCESS = ("max_bin_by_feature", "forcedbins_filename", "monotone_constraints")
 
-
-@dataclasses.dataclass
-class _Survey:
-    """One shard's figures, by feature."""
-
-    usual: Array  # the median
-    unusual: Array  # about how many rows have another value
-    missed: Array  # the share of rows that lie outside the bins
+Column = tuple[Array, Array]  # the values of a sample that are not zero, and their rows
 
 
-def _sample(data: Any) -> Array | None:
-    """Rows from all over a shard, as LightGBM reads them, if it is of a kind that we can slice."""
-    if not (isinstance(data, np.ndarray) or hasattr(data, "iloc") or hasattr(data, "tocsr")):
-        return None
-    rows, columns = data.shape
-    if (count := min(rows, _MOST_CELLS // max(columns, 1))) < _FEWEST_ROWS:
-        return None
-    chosen = np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
-    if hasattr(data, "tocsr"):
-        return np.asarray(data.tocsr()[chosen].toarray(), float)
-    if isinstance(data, np.ndarray):
-        return np.asarray(data[chosen], float)
-    series = (column for _, column in data.iloc[chosen].items())
-    numbers = (s.cat.codes.where(s.notna()) if s.dtype == "category" else s for s in series)
-    return np.column_stack([s.to_numpy(float, na_value=np.nan) for s in numbers])
+def _pointer(array: Array) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
 
 
-def _survey(data: Any, bins: list[str]) -> _Survey | None:
-    """A feature's bins read "[lowest:highest]", or its categories with colons, or "none"."""
-    if (sample := _sample(data)) is None:
-        return None
-    missed = np.zeros(len(bins))
-    for i, (values, known) in enumerate(zip(sample.T, bins, strict=True)):
-        if known.startswith("["):
-            lowest, highest = map(float, known[1:-1].split(":"))
-            missed[i] = np.mean((values < lowest) | (values > highest))
-        elif known != "none":
-            categories = list(map(int, known.split(":")))
-            missed[i] = np.mean((values >= 0) & ~np.isin(np.trunc(values), categories))
-    sample[np.isnan(sample)] = np.inf  # which equals itself
-    usual = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
-    return _Survey(usual, np.mean(sample != usual, axis=0) * data.shape[0], missed)
+class Builder:
+    """A Dataset's handle, which takes rows in any order until it is finished."""
 
+    def __init__(self, dataset: Any, handle: ctypes.c_void_p) -> None:
+        self._handle = dataset._free_handle()._handle = handle
+        _safe_call(_LIB.LGBM_DatasetSetWaitForManualFinish(handle, 1))
 
-class CheckBins:
-    """A callback that looks at the bins after the first round."""
-
-    def __init__(self, group: TcpCollective, data: object) -> None:
-        # Ahead of the user's, and level with no other: LightGBM would break a tie by chance.
-        self.order = -sys.float_info.max
-        self._group, self._data = group, data
-
-    def __call__(self, env: Any) -> None:
-        if env.iteration != env.begin_iteration:
+    def push(self, first_row: int, rows: Matrix) -> None:
+        """Bins some consecutive rows."""
+        if not rows.shape[0]:
             return
-        names, model = np.array(env.model.feature_name()), env.model.model_to_string(1)
-        bins = re.findall("^feature_infos=(.*)", model, re.MULTILINE)[0].split()
-        own, self._data = _survey(self._data, bins), None  # LightGBM lets go of the rows too
-        surveys = [survey for survey in self._group.allgather_object(own) if survey]
-        if self._group.rank or not surveys:
+        if not sparse.issparse(rows):
+            rows = np.ascontiguousarray(rows)
+            kind = _FLOAT64 if rows.dtype == np.float64 else _FLOAT32
+            _safe_call(
+                _LIB.LGBM_DatasetPushRows(
+                    self._handle, _pointer(rows), kind, *rows.shape, first_row
+                )
+            )
             return
-        varies = np.any([survey.usual != surveys[0].usual for survey in surveys], axis=0)
-        enough = max(int(env.params.get("min_data_in_leaf", 20)), 1)
-        varies |= sum(survey.unusual for survey in surveys) >= enough
-        _warn(
-            names[varies & [known == "none" for known in bins]],
-            "LightGBM judged %s from one rank's rows, and will not use them: shuffle the rows "
-            "across the ranks, and for rare values set feature_pre_filter=False",
-        )
-        _warn(
-            names[np.any([survey.missed > _TOLERATED for survey in surveys], axis=0)],
-            "LightGBM binned %s from one rank's rows, and cannot tell apart many values of "
-            "another's: shuffle the rows across the ranks",
-        )
+        starts, columns = rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False)
+        arrays = _pointer(starts), _INT64, _pointer(columns), _pointer(rows.data), _FLOAT64
+        sizes = map(ctypes.c_int64, (len(starts), rows.nnz, rows.shape[1], first_row))
+        _safe_call(_LIB.LGBM_DatasetPushRowsByCSR(self._handle, *arrays, *sizes))
+
+    def finish(self) -> None:
+        """Follows the last row."""
+        _safe_call(_LIB.LGBM_DatasetMarkFinished(self._handle))
 
 
-def _warn(names: Array, message: str) -> None:
-    if len(names):
-        more = f" and {len(names) - 5} more" * (len(names) > 5)
-        log.warning(message, f"the features {', '.join(names[:5])}{more}")
+def like(dataset: Any, reference: Any, rows: int) -> Builder:
+    """Starts a Dataset with the bins of another, which must have no weights or groups yet."""
+    handle = ctypes.c_void_p()
+    _safe_call(
+        _LIB.LGBM_DatasetCreateByReference(
+            reference._handle, ctypes.c_int64(rows), ctypes.byref(handle)
+        )
+    )
+    return Builder(dataset, handle)
+
+
+def from_all_ranks(
+    group: TcpCollective,
+    dataset: Any,
+    rows: int,
+    table: Table,
+    surveys: list[Survey],
+    columns: Columns,
+    params: _checks.Params,
+) -> Builder:
+    """Starts a Dataset of so many rows, with bins from a sample of all ranks' tables."""
+    text, total = _param_dict_to_str(params).encode(), sum(survey.rows for survey in surveys)
+    chosen = _choose_rows(total, text)
+    own = chosen - sum(survey.rows for survey in surveys[: group.rank])
+    parts = [
+        chunk[own[slice(*np.searchsorted(own, [first, first + chunk.shape[0]]))] - first]
+        for first, chunk in table.chunks(columns.categories)
+    ]
+    if any(survey.is_sparse for survey in surveys):
+        sample = _gather_sparse(group, parts, columns.count)
+    else:
+        sample = _gather_dense(group, parts, columns.count, len(chosen))
+    del parts
+    values, places = (
+        np.array([column[i].ctypes.data for column in sample], np.uintp) for i in (0, 1)
+    )
+    counts, handle = np.array([len(column[0]) for column in sample], np.int32), ctypes.c_void_p()
+    alone = any(_checks.is_set(params.get(name)) for name in _NEED_ONE_PROCESS)
+    with contextlib.nullcontext() if alone else _network.over(group):
+        arrays = _pointer(values), _pointer(places), len(sample), _pointer(counts)
+        sizes = len(chosen), rows, ctypes.c_int64(total)
+        _safe_call(
+            _LIB.LGBM_DatasetCreateFromSampledColumn(*arrays, *sizes, text, ctypes.byref(handle))
+        )
+    return Builder(dataset, handle)
+
+
+def _choose_rows(total: int, params: bytes) -> Array:
+    """The rows that one process would sample, by their numbers over all ranks."""
+    count = ctypes.c_int32()
+    _safe_call(_LIB.LGBM_GetSampleCount(total, params, ctypes.byref(count)))
+    chosen = np.empty(count.value, np.int32)
+    _safe_call(_LIB.LGBM_SampleIndices(total, params, _pointer(chosen), ctypes.byref(count)))
+    return np.sort(chosen[: count.value])
+
+
+def _gather_dense(
+    group: TcpCollective, parts: list[Array], columns: int, rows: int
+) -> list[Column]:
+    """Gathers a few columns at a time, so that the whole sample is held only once."""
+    sample, every_row, step = (
+        [],
+        np.arange(rows, dtype=np.int32),
+        max(CELLS_A_CHUNK // 2 // rows, 1),
+    )
+    for start in range(0, columns, step):
+        width = min(step, columns - start)
+        own = np.hstack(
+            [np.empty((width, 0), np.float32), *(part[:, start : start + step].T for part in parts)]
+        )
+        for column in np.hstack(group.allgather_object(own), dtype=np.float64):
+            kept = ~(np.abs(column) <= _ZERO)
+            sample.append((column[kept], every_row if kept.all() else every_row[kept]))
+    return sample
+
+
+def _gather_sparse(group: TcpCollective, parts: list[Matrix], columns: int) -> list[Column]:
+    own = sparse.vstack([sparse.csr_matrix((0, columns)), *map(sparse.csr_matrix, parts)], "csr")
+    matrix = sparse.vstack(group.allgather_object(own), "csr", np.float64).tocsc()
+    matrix.data[np.abs(matrix.data) <= _ZERO] = 0
+    matrix.eliminate_zeros()
+    cuts = matrix.indptr[1:-1]
+    return list(
+        zip(
+            np.split(matrix.data, cuts),
+            np.split(matrix.indices.astype(np.int32, copy=False), cuts),
+            strict=True,
+        )
+    )

@@ -1,15 +1,15 @@
 """Finds, before training, what would make the ranks' models silently differ."""
 
+import contextlib
 import hashlib
-import os
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import lightgbm
 from lightgbm.basic import _ConfigAliases
 
 from .._collective import TcpCollective
-from .._errors import UsageError
+from .._errors import UsageError, summarize
 
 Params = dict[str, Any]
 
@@ -27,21 +27,31 @@ _REFUSED = {
     "cegb_penalty_feature_coupled": "LightGBM would train each rank's own model",
     "forcedsplits_filename": "LightGBM's distributed training lacks it",
 }
+_OBJECTIVES = {
+    "regression": "regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error rmse",
+    "regression_l1": "l1 mean_absolute_error mae",
+    "mape": "mean_absolute_percentage_error",
+    "cross_entropy": "xentropy",
+    "cross_entropy_lambda": "xentlambda",
+}
+# A split travels with room for this many categories, and must fit the engine's largest stride.
+_MOST_CATEGORIES_IN_A_SPLIT = 16_300
 _MAY_DIFFER = {"num_threads", "verbosity", "local_listen_port", "time_out"}
 
 
-def _is_set(value: object) -> bool:
+def is_set(value: object) -> bool:
+    """Whether LightGBM takes a parameter for true, or for given."""
     return str(value).strip().lower() not in ("none", "false", "-", "0", "", "[]")
 
 
-def _by_main_name(params: Params) -> Params:
+def by_main_name(params: Params) -> Params:
     """Spells each parameter by its main name. As in LightGBM, that name wins over an alias."""
     aliases = _ConfigAliases._get_all_param_aliases()
     main = {alias: name for name, spellings in aliases.items() for alias in spellings}
     named: Params = {}
     for key, value in params.items():
         name = main.get(key, key)
-        if name in _REFUSED and _is_set(value):
+        if name in _REFUSED and is_set(value):
             raise UsageError(f"{key} cannot be used here: {_REFUSED[name]}")
         if value is not None and (key == name or name not in named):
             # The order of a set differs from one process to the next.
@@ -51,7 +61,7 @@ def _by_main_name(params: Params) -> Params:
 
 def distributed(params: Params, world_size: int) -> Params:
     """The parameters to train with."""
-    named = {name: value for name, value in _by_main_name(params).items() if name not in _REFUSED}
+    named = {name: value for name, value in by_main_name(params).items() if name not in _REFUSED}
     learner = str(named.get("tree_learner", "data")).lower()
     if learner not in _LEARNERS:
         raise UsageError(f'tree_learner must be "data" or "voting", not "{learner}"')
@@ -59,6 +69,8 @@ def distributed(params: Params, world_size: int) -> Params:
         raise UsageError(f"num_machines is not the group's size, {world_size}: leave it out")
     if str(named.get("device_type", "cpu")).lower() != "cpu":
         raise UsageError('device_type must be "cpu"')
+    if world_size > 1:
+        named |= _within_limits(named)
     return named | {
         "tree_learner": _LEARNERS[learner],
         "num_machines": world_size,
@@ -66,40 +78,27 @@ def distributed(params: Params, world_size: int) -> Params:
     }
 
 
-def _shape(data: Any) -> tuple[int, int]:
-    if isinstance(data, list):  # of arrays, or of lightgbm.Sequence
-        shapes = [_shape(part) for part in data]
-        return sum(rows for rows, _ in shapes), max((columns for _, columns in shapes), default=0)
-    if isinstance(data, lightgbm.Sequence):
-        return len(data), len(data[0]) if len(data) else 0
-    return data.shape[0], data.shape[-1]
-
-
-def describe_data(name: str, dataset: object, train_set: object) -> Params:
-    """What the ranks' shards must have in common."""
-    if not isinstance(dataset, lightgbm.Dataset):
-        raise UsageError(f"{name} must be a lightgbm.Dataset, not a {type(dataset).__name__}")
-    data: Any = dataset.data
-    if dataset._handle is not None or data is None or dataset.reference not in (None, train_set):
+def _within_limits(params: Params) -> Params:
+    """Changes for the values that LightGBM's distributed training cannot take."""
+    if is_set(params.get("interaction_constraints")):
         raise UsageError(
-            f"{name} is already constructed, or derives from another Dataset, so its bins would "
-            "be this rank's own: make a new Dataset from the shard, and pass it untouched"
+            "interaction_constraints cannot be used here, since LightGBM's distributed training "
+            "reads outside its memory with it: leave it out, or train in one process"
         )
-    if isinstance(data, str | os.PathLike):
-        raise UsageError(f"{name} is a file: load this rank's shard into memory")
-    rows, columns = _shape(data)
-    if not rows:
-        raise UsageError(f"{name} is empty: give each rank some rows")
-    facts = {
-        "number of columns": columns,
-        "column names": list(getattr(data, "column_names", getattr(data, "columns", ()))),
-        "feature_name": dataset.feature_name,
-        "categorical_feature": dataset.categorical_feature,
-        # pandas numbers a column's categories, so a shard that lacks one would shift the rest.
-        "categories": [list(getattr(t, "categories", ())) for t in getattr(data, "dtypes", ())],
-    }
-    facts |= describe_params(_by_main_name(dataset.params or {}))
-    return {f"{name}'s {fact}": value for fact, value in facts.items()}
+    changes: Params = {}
+    # A leaf's rows are estimated from its Hessians, and LightGBM fails if that gives none.
+    if int(params.get("min_data_in_leaf", 1)) == 0:
+        changes["min_data_in_leaf"] = 1
+    if int(params.get("max_cat_threshold", 0)) > _MOST_CATEGORIES_IN_A_SPLIT:
+        changes["max_cat_threshold"] = _MOST_CATEGORIES_IN_A_SPLIT
+    return changes
+
+
+def objective(params: Params) -> str:
+    """The objective's main name, or "custom"."""
+    given = params.get("objective", "regression")
+    name = "custom" if callable(given) else str(given).strip().lower()
+    return next((main for main, aliases in _OBJECTIVES.items() if name in aliases.split()), name)
 
 
 def describe_params(params: Params) -> Params:
@@ -116,32 +115,49 @@ def patience(callbacks: list[Any]) -> list[int]:
     return [c.stopping_rounds for c in callbacks if hasattr(c, "stopping_rounds")]
 
 
-def fingerprint(model: str | Path | lightgbm.Booster | None) -> str | None:
+def fingerprint(model: lightgbm.Booster | None) -> str | None:
     """A digest of what a model predicts with. Other fields may differ between ranks."""
     if model is None:
         return None
-    text = (
-        model.model_to_string(-1)
-        if isinstance(model, lightgbm.Booster)
-        else Path(model).read_text()
-    )
+    text = model.model_to_string(-1)
     fields = ("split_feature=", "threshold=", "cat_threshold=", "leaf_value=")
     lines = [line for line in text.splitlines() if line.startswith(fields)]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 
 
 def agree(group: TcpCollective, facts: Params | str) -> None:
-    """Raises on every rank if any brings a problem in place of its facts, or if those differ."""
+    """Raises on every rank if any brings a problem in place of its facts, or if those differ.
+
+    A fact of `...` agrees with any other.
+    """
     shown = facts if isinstance(facts, str) else {name: repr(v) for name, v in facts.items()}
     everyone = group.allgather_object(shown)
     for rank, theirs in enumerate(everyone):
         if isinstance(theirs, str):
             raise UsageError(f"rank {rank}: {theirs}")
-    for rank, theirs in enumerate(everyone):
-        for name in everyone[0] | theirs:
-            first, other = everyone[0].get(name, "none"), theirs.get(name, "none")
-            if first != other:
+    for name in {name: None for theirs in everyone for name in theirs}:
+        values = [(rank, theirs.get(name, "none")) for rank, theirs in enumerate(everyone)]
+        values = [(rank, value) for rank, value in values if value != repr(...)]
+        for rank, other in values:
+            if other != values[0][1]:
                 raise UsageError(
-                    f"the ranks differ in {name}: rank 0 has {first:.200}, "
+                    f"the ranks differ in {name}: rank {values[0][0]} has {values[0][1]:.200}, "
                     f"and rank {rank} {other:.200}"
                 )
+
+
+def for_predict(params: Params) -> Params:
+    """The parameters that a prediction in the course of training should keep to."""
+    return {name: params[name] for name in ("num_threads", "verbosity") if name in params}
+
+
+@contextlib.contextmanager
+def aborting(group: TcpCollective, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    """Ends the group over an error that the other ranks cannot know of."""
+    try:
+        yield
+    except unless:
+        raise
+    except BaseException as error:
+        group.abort(f"its training raised {summarize(error)}")
+        raise

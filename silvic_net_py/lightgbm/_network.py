@@ -4,8 +4,7 @@ import contextlib
 import ctypes
 from collections.abc import Iterator
 
-from lightgbm.basic import _safe_call
-from lightgbm.libpath import _LIB
+from lightgbm.basic import _LIB, _safe_call  # type: ignore[attr-defined]
 
 from .. import _native, _shim
 from .._collective import TcpCollective
@@ -24,11 +23,16 @@ def _thrower() -> int:
 
 
 @contextlib.contextmanager
-def over(group: TcpCollective) -> Iterator[None]:
-    """Has LightGBM use the group, on this thread. A collective that fails raises its own error."""
+def over(group: TcpCollective, start: float | None = None) -> Iterator[None]:
+    """Has LightGBM use the group, on this thread. A collective that fails raises its own error.
+
+    `start` takes the place of the mean of the ranks' starting scores.
+    """
     _native.load()  # which refuses a forked child
     kinds = Kind.REDUCE_SCATTER, Kind.ALLGATHER
-    callbacks = _shim.lightgbm_begin(group._number, group.rank, _thrower(), *kinds)
+    callbacks = _shim.lightgbm_begin(
+        group._number, group.rank, _thrower(), *kinds, start is not None, start or 0
+    )
     try:
         pointers = map(ctypes.c_void_p, callbacks)
         _safe_call(_LIB.LGBM_NetworkInitWithFunctions(group.world_size, group.rank, *pointers))

@@ -1,18 +1,17 @@
 """`lightgbm.train`, over a group."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import lightgbm
-import numpy as np
 
 from .._collective import TcpCollective
 from .._errors import UsageError, summarize
 from .._member import collective
-from . import _checks, _network
-from ._bins import CheckBins
+from . import _checks, _counts, _metrics, _network, _start
+from ._datasets import Datasets
+from ._shard import Shard
 
 
 @collective
@@ -30,8 +29,8 @@ def train(
 ) -> lightgbm.Booster:
     """Trains one model on all ranks' shards, and returns it on each.
 
-    The arguments after `group` are those of `lightgbm.train`. The Datasets must be new ones, not
-    yet constructed. Callbacks see metrics that are combined over the ranks.
+    The arguments after `group` are those of `lightgbm.train`. The bins, the starting score and the
+    metrics that callbacks see are those of all rows.
     """
     if not isinstance(group, TcpCollective):
         raise TypeError(f"the first argument must be a group, not a {type(group).__name__}")
@@ -44,71 +43,66 @@ def train(
         facts |= {"num_boost_round": num_boost_round, "valid_names": valid_names}
         callbacks = list(callbacks or [])
         facts |= {"early stopping": _checks.patience(callbacks)}
-        facts |= {"init_model": _checks.fingerprint(init_model)}
-        facts |= _checks.describe_data("train_set", train_set, None)
-        held_out = [valid_sets] if isinstance(valid_sets, lightgbm.Dataset) else valid_sets or []
-        for index, dataset in enumerate(held_out):
-            facts |= _checks.describe_data(f"valid_sets[{index}]", dataset, train_set)
+        model = (
+            lightgbm.Booster(model_file=init_model)
+            if isinstance(init_model, str | Path)
+            else init_model
+        )
+        facts |= {"init_model": _checks.fingerprint(model)}
+        shard = Shard("train_set", train_set, None)
+        measured = _measured(shard, valid_sets, valid_names)
+        shards = list(dict.fromkeys([shard, *measured.values()]))
+        facts |= {"valid_sets": {name: shards.index(each) for name, each in measured.items()}}
+        for each in shards:
+            facts |= each.facts()
     except Exception as error:
         facts = str(error) if isinstance(error, UsageError) else summarize(error)
     _checks.agree(group, facts)
 
-    try:
-        with _network.over(group):
-            combined: list[Any] = [_CombineMetrics(group), CheckBins(group, train_set.data)]
-            combined += callbacks or []
-            arguments = (
+    combine = _metrics.Combine(
+        group, measured, next((name for name, each in measured.items() if each is shard), None)
+    )
+    fevals = [
+        combine.watch(f) for f in ([feval] if callable(feval) else feval or []) if f is not None
+    ]
+    with _checks.aborting(group, unless=UsageError):
+        datasets = Datasets(group, shards, params, model)
+    with _checks.aborting(group):
+        start = _start.score(group, shard.fields, params)
+        with datasets.built(list(measured.values())) as built, _network.over(group, start):
+            booster = lightgbm.train(
+                params,
+                datasets.train,
                 num_boost_round,
-                valid_sets,
-                valid_names,
-                feval,
-                init_model,
-                False,
-                combined,
+                valid_sets=[built[each] for each in measured.values()] or None,
+                valid_names=list(measured) or None,
+                feval=fevals or None,
+                init_model=model,
+                callbacks=[combine, *(callbacks or [])],
             )
-            booster = lightgbm.train(params, train_set, *arguments)
-    except BaseException as error:
-        group.abort(f"its training raised {summarize(error)}")
-        raise
     _checks.agree(group, {"the trees that they grew": _checks.fingerprint(booster)})
+    if group.world_size == 1:
+        return booster
+    with _checks.aborting(group):
+        chunks = shard.table.chunks(datasets.columns.categories)
+        text = _counts.corrected(
+            group, booster, model.current_iteration() if model else 0, chunks, params
+        )
     # Under voting, ranks differ in figures that describe the trees, so all take rank 0's.
-    own = booster.model_to_string(-1) if group.rank == 0 else None
-    return booster.model_from_string(group.broadcast_object(own))
+    return booster.model_from_string(group.broadcast_object(text))
 
 
-class _CombineMetrics:
-    """Replaces each shard's metrics by those of all, before any other callback sees them."""
-
-    def __init__(self, group: TcpCollective) -> None:
-        self.order = -math.inf
-        self._group = group
-
-    def __call__(self, env: Any) -> None:
-        if not (results := env.evaluation_result_list):
-            return
-        datasets = dict(zip(env.model.name_valid_sets, env.model.valid_sets, strict=True))
-        weights = [_weight(datasets.get(r[0], env.model.train_set), r[1]) for r in results]
-        values, shares = self._group.allgather(
-            np.array([[r[2] for r in results], weights])
-        ).T.swapaxes(0, 1)
-        for i, result in enumerate(results):
-            if not shares[i].any():
-                raise UsageError(
-                    f"no rank can measure {result[1]} on {result[0]}, since each shard has one "
-                    "class or no weight: shuffle its rows across the ranks"
-                )
-            power = 2 if result[1] == "rmse" else 1
-            value = float(np.average(values[i] ** power, weights=shares[i]) ** (1 / power))
-            results[i] = type(result)(result[0], result[1], value, result[3])
-
-
-def _weight(dataset: Any, metric: str) -> float:
-    """A shard's share in a metric: its queries, its weights, or its rows."""
-    if metric.startswith(("ndcg@", "map@")):
-        return len(dataset.get_group())
-    if metric in ("auc", "average_precision"):
-        positive = dataset.get_label() > 0
-        if positive.all() or not positive.any():
-            return 0.0  # LightGBM gives a shard of one class a perfect score
-    weights = dataset.get_weight()
-    return float(dataset.num_data() if weights is None else np.sum(weights, dtype=float))
+def _measured(train: Shard, valid_sets: Any, valid_names: Any) -> dict[str, Shard]:
+    """The shards that have metrics, under LightGBM's names for them and in its order."""
+    datasets = [valid_sets] if isinstance(valid_sets, lightgbm.Dataset) else list(valid_sets or [])
+    names = [valid_names] if isinstance(valid_names, str) else list(valid_names or [])
+    shards, measured = {id(train.dataset): train}, {}
+    for i, dataset in enumerate(datasets):
+        if id(dataset) not in shards:
+            shards[id(dataset)] = Shard(f"valid_sets[{i}]", dataset, train.dataset)
+        name = (
+            names[i] if i < len(names) else "training" if dataset is train.dataset else f"valid_{i}"
+        )
+        if measured.setdefault(name, shards[id(dataset)]).dataset is not dataset:
+            raise UsageError(f"two of the valid_sets are named {name!r}")
+    return dict(sorted(measured.items(), key=lambda item: item[1] is not train))

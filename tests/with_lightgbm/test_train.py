@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ranks import Ranks, Threads, listen, run, tell
-from scipy import sparse
-from sklearn import datasets, metrics
+from sklearn import datasets
 
 import silvic_net_py as sn
 
@@ -21,52 +20,14 @@ BASE = {"num_threads": 1, "verbosity": -1, "num_leaves": 7, "min_data_in_leaf": 
 BASE |= {"force_col_wise": True}
 
 
-def problem(objective):
-    if objective == "lambdarank":
-        x = np.random.default_rng(0).normal(size=(720, 8))
-        return x, np.clip(x[:, 0] + x[:, 1] * x[:, 2] + 1.5, 0, 3).astype(int)
-    name = {"regression": "diabetes", "binary": "breast_cancer", "multiclass": "wine"}[objective]
-    return getattr(datasets, f"load_{name}")(return_X_y=True)
-
-
-def shard(x, y, rank, world, ranking=False):
-    x, y = x[rank::world].copy(), y[rank::world].copy()
-    return lgb.Dataset(x, y, group=[10] * (len(y) // 10) if ranking else None)
+def shard(x, y, rank, world):
+    return lgb.Dataset(x[rank::world].copy(), y[rank::world].copy())
 
 
 @pytest.fixture(scope="module")
 def pair():
     with Threads(2) as threads:
         yield threads
-
-
-@pytest.mark.parametrize("world", [2, 3, 4])
-def test_models_predict_as_over_lightgbms_own_sockets(world):
-    problems = {
-        name: problem(name) for name in ("regression", "binary", "multiclass", "lambdarank")
-    }
-
-    def work(group):
-        outcomes = []
-        for learner in ("data", "voting"):
-            for objective, (x, y) in problems.items():
-                params = BASE | {"objective": objective, "tree": learner}
-                params |= {"num_class": 3} if objective == "multiclass" else {}
-                data = (x, y, group.rank, world, objective == "lambdarank")
-                ours = sn.lightgbm.train(group, params, shard(*data), 8)
-                (free := sn.TcpCollective.bind("127.0.0.1")).close()
-                machines = group.allgather_object(free.address)
-                params |= {"machines": machines, "pre_partition": True}
-                params["local_listen_port"] = int(free.address.split(":")[1])
-                theirs = lgb.train(params, shard(*data), 8)
-                theirs.free_network()
-                assert np.ptp(ours.predict(x)) > 0.1
-                assert np.abs(ours.predict(x) - theirs.predict(x)).max() < 1e-9, params
-                outcomes.append(ours.model_to_string())
-        return outcomes
-
-    models = run(work, world)
-    assert models == [models[0]] * world
 
 
 def test_large_histograms_give_one_model_on_every_transport():
@@ -79,11 +40,7 @@ def test_large_histograms_give_one_model_on_every_transport():
     assert run(work, 3) == run(work, 3, transport="tcp")
 
 
-X, Y = problem("binary")
-
-
-def frame(categories):
-    return pd.DataFrame({"c": pd.Categorical(categories * 10)})
+X, Y = datasets.load_breast_cancer(return_X_y=True)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +64,10 @@ def frame(categories):
         ({"train_set": lambda: lgb.Dataset(X, Y, params=BASE).construct()}, "already constructed"),
         ({"train_set": lambda: lgb.Dataset(X, Y, lgb.Dataset(X, Y))}, "derives from"),
         ({"train_set": lambda: lgb.Dataset(X[:, 1:], Y)}, "number of columns"),
-        ({"train_set": lambda: lgb.Dataset(X[:0], Y[:0])}, "is empty"),
+        ({"train_set": lambda: lgb.Dataset(X, Y[1:])}, "its label is for 568"),
+        ({"train_set": lambda: lgb.Dataset(X, Y, init_score=Y)}, "use of init_score"),
+        ({"train_set": lambda: lgb.Dataset(pd.DataFrame({"c": ["x"]}), [1])}, "in the column 'c'"),
+        ({"params": {"interaction_constraints": [[0, 1], [2]]}}, "train in one process"),
         ({"train_set": lambda: lgb.Dataset(X, Y, params={"max_bins": 9})}, "max_bin"),
     ],
 )
@@ -123,66 +83,6 @@ def test_a_mistake_on_one_rank_is_a_clear_error_on_all(pair, change, text):
         assert type(error) is sn.UsageError
         assert text in str(error)
         assert "rank 1" in str(error)
-
-
-def test_shards_whose_pandas_categories_differ_are_refused(pair):
-    def work(group):
-        data = frame(["a", "c"] if group.rank else ["a", "b"])
-        sn.lightgbm.train(group, BASE, lgb.Dataset(data, np.arange(20)))
-
-    assert all("categories" in str(error) for error in pair.errors(work))
-
-
-@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame, sparse.csc_matrix])
-@pytest.mark.parametrize(
-    ("column", "warning"),
-    [
-        (lambda rank, rows: rows % 7, None),
-        (lambda rank, rows: np.where(rows % 2, rows, np.nan), None),
-        (lambda rank, rows: 0 * rows, None),
-        (lambda rank, rows: rows < 2, None),
-        (lambda rank, rows: rows < 4, "will not use them"),
-        (lambda rank, rows: 0 * rows + rank, "will not use them"),
-        (lambda rank, rows: rows + 1 + 500 * rank, "cannot tell apart"),
-    ],
-)
-def test_bins_that_do_not_suit_all_shards_are_warned_of(pair, caplog, kind, column, warning):
-    def work(group):
-        noise = np.random.default_rng(group.rank).normal(size=500)
-        x = kind(np.column_stack([noise, column(group.rank, np.arange(500))]))
-        sn.lightgbm.train(group, BASE, lgb.Dataset(x, noise, feature_name=["noise", "odd"]), 2)
-
-    pair.each(work)
-    texts = [text for text in caplog.messages if text.startswith("LightGBM")]
-    assert len(texts) == bool(warning)
-    assert all(warning in text and "the features odd from" in text for text in texts)
-
-
-@pytest.mark.parametrize("apart", [0, 4])
-def test_categories_that_the_binning_rank_lacks_are_warned_of(pair, caplog, apart):
-    def work(group):
-        codes = np.arange(500) % 4 + apart * group.rank
-        x = pd.DataFrame({"c": pd.Categorical.from_codes(codes, list("abcdefgh"))})
-        sn.lightgbm.train(group, BASE, lgb.Dataset(x, codes % 2), 2)
-
-    pair.each(work)
-    assert ("binned the features c " in caplog.text) == bool(apart)
-
-
-def test_a_shard_of_one_class_has_no_say_in_auc(pair):
-    def work(group, parts):
-        history, part = {}, parts[group.rank]
-        params = BASE | {"objective": "binary", "metric": "auc"}
-        data = shard(X, Y, group.rank, 2), 1, [lgb.Dataset(X[part], Y[part])]
-        model = sn.lightgbm.train(group, params, *data, callbacks=[lgb.record_evaluation(history)])
-        assert history["valid_0"]["auc"] == pytest.approx(
-            [metrics.roc_auc_score(Y, model.predict(X))]
-        )
-
-    pair.each(lambda group: work(group, [Y == 1, Y >= 0]))
-    with Threads(2) as threads:
-        errors = threads.errors(lambda group: work(group, [Y == 1, Y == 0]))
-    assert all("each shard has one class" in str(error) for error in errors)
 
 
 def test_callbacks_see_the_metrics_of_all_shards_and_stop_together(pair):  # on threads, too
@@ -222,7 +122,7 @@ def aborting_at(number, group, wrappers):
         return real_init(world, rank, wrappers.reduce_scatter, wrappers.allgather)
 
     with mock.patch.object(library, "LGBM_NetworkInitWithFunctions", init):
-        group._submit, group._gather = striking(group._submit), striking(group._gather)
+        group._gather, group.allreduce = striking(group._gather), striking(group.allreduce)
         yield
 
 

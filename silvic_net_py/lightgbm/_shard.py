@@ -1,0 +1,189 @@
+"""One rank's part of a data set, and what all ranks know of each other's."""
+
+import contextlib
+import dataclasses
+import itertools
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from .._buffers import Array
+from .._errors import UsageError
+from . import _checks
+from ._table import Categories, Table
+
+
+@dataclasses.dataclass
+class Fields:
+    """What a Dataset has beside its features. Each but `group` has an entry for each row."""
+
+    label: Array
+    weight: Array | None = None
+    init_score: Array | None = None  # with a column for each class
+    position: Array | None = None
+    group: Array | None = None  # the rows in each query
+
+
+@dataclasses.dataclass
+class Survey:
+    """What a rank tells the others of its shard."""
+
+    rows: int
+    queries: int | None
+    columns: int
+    names: list[str] | None
+    categories: Categories
+    ordered: set[int]
+    has_values: set[int]  # the columns, among those that have no categories here
+    is_sparse: bool
+
+
+class Shard:
+    """A user's Dataset, checked and not yet binned."""
+
+    def __init__(self, name: str, dataset: Any, train_set: object) -> None:
+        if not isinstance(dataset, lightgbm.Dataset):
+            raise UsageError(f"{name} must be a lightgbm.Dataset, not a {type(dataset).__name__}")
+        if dataset.used_indices is not None or dataset.reference not in (None, train_set):
+            raise UsageError(
+                f"{name} derives from another Dataset, so its bins would be this rank's own: "
+                "make a new Dataset from the shard"
+            )
+        if dataset.data is None:
+            raise UsageError(
+                f"{name} is already constructed, and has freed its rows: pass it untouched, or "
+                "make it with free_raw_data=False"
+            )
+        self.name, self.dataset = name, dataset
+        try:
+            self.table = Table(dataset.data)
+            self.fields = _read_fields(dataset, self.table.rows)
+        except UsageError as error:
+            raise UsageError(f"{name} {error}") from None
+
+    def facts(self) -> _checks.Params:
+        """What the ranks' shards must have in common. One with no rows says nothing of its data."""
+        facts: _checks.Params = {
+            "number of columns": self.table.columns,
+            "column names": self.table.names,
+        }
+        for name in ("init_score", "position", "group"):
+            given = getattr(self.fields, name)
+            facts[f"use of {name}"] = given is not None and (given.shape[1:] or True)
+        facts = facts if self.table.rows else dict.fromkeys(facts, ...)
+        facts |= {
+            name: getattr(self.dataset, name) for name in ("feature_name", "categorical_feature")
+        }
+        facts |= _checks.describe_params(_checks.by_main_name(self.dataset.params or {}))
+        return {f"{self.name}'s {fact}": value for fact, value in facts.items()}
+
+    def survey(self) -> Survey:
+        """This rank's own."""
+        t, group, data = self.table, self.fields.group, self.dataset.data
+        filled = (
+            set(np.flatnonzero(data.count()))
+            if hasattr(data, "iloc")
+            else set(range(t.columns if t.rows else 0))
+        )
+        queries = None if group is None else len(group)
+        return Survey(
+            t.rows,
+            queries,
+            t.columns,
+            t.names,
+            t.categories,
+            t.ordered,
+            filled - set(t.categories),
+            t.is_sparse,
+        )
+
+
+def _read_fields(dataset: Any, rows: int) -> Fields:
+    if not rows:
+        return Fields(np.empty(0, np.float32))
+    if dataset.label is None:
+        raise UsageError("has no label")
+    fields = Fields(np.asarray(dataset.label, np.float32).ravel())
+    for name, dtype in (("weight", np.float32), ("position", np.int32), ("group", np.int32)):
+        if (given := getattr(dataset, name)) is not None:
+            setattr(fields, name, np.asarray(given, dtype).ravel())
+    if dataset.init_score is not None:
+        scores = np.asarray(dataset.init_score, np.float64)
+        by_class = scores.ndim == 1 and not len(scores) % rows
+        fields.init_score = scores.reshape(rows, -1, order="F") if by_class else scores
+    for name, values in vars(fields).items():
+        if (
+            values is not None
+            and (length := values.sum() if name == "group" else len(values)) != rows
+        ):
+            raise UsageError(f"has {rows} rows, but its {name} is for {length}")
+    return fields
+
+
+@dataclasses.dataclass
+class Columns:
+    """The features, as all ranks see them."""
+
+    count: int
+    names: list[str] | None
+    categories: Categories
+    categorical: list[int]  # those that LightGBM is to take as categories
+    from_pandas: bool
+
+
+def agree_on_columns(
+    dataset: Any, surveys: list[Survey], init_model: lightgbm.Booster | None
+) -> Columns:
+    """Gives the same answer, or the same error, on every rank."""
+    filled = [survey for survey in surveys if survey.rows]
+    first = filled[0]
+    names = list(dataset.feature_name) if dataset.feature_name != "auto" else first.names
+    positions = sorted({i for survey in filled for i in survey.categories})
+    ordered = {i for survey in filled for i in survey.ordered}
+    # The earlier trees know the categories by their numbers, which must therefore stay.
+    known = (init_model and init_model.pandas_categorical) or [[] for _ in positions]
+    if positions and len(known) != len(positions):
+        raise UsageError(
+            f"train_set has {len(positions)} columns of categories, and init_model {len(known)}"
+        )
+    categories = {}
+    for i, earlier in zip(positions, known, strict=False):
+        column = repr((first.names or [])[i])
+        for rank, survey in enumerate(surveys):
+            if i in survey.has_values:
+                raise UsageError(
+                    f"the column {column} has categories on some ranks, but not on rank {rank}"
+                )
+        merged = _merge(
+            [s.categories[i] for s in filled if i in s.categories], column if i in ordered else None
+        )
+        categories[i] = list(dict.fromkeys([*earlier, *merged]))
+    chosen = dataset.categorical_feature
+    if chosen is None or isinstance(chosen, str):
+        chosen = [i for i in positions if i not in ordered]
+    if unknown := [
+        c for c in chosen if not isinstance(c, int | np.integer) and c not in (names or ())
+    ]:
+        raise UsageError(
+            f"categorical_feature has {unknown[0]!r}, which is no column's name or number"
+        )
+    categorical = sorted({(names or []).index(c) if isinstance(c, str) else int(c) for c in chosen})
+    return Columns(first.columns, names, categories, categorical, hasattr(dataset.data, "iloc"))
+
+
+def _merge(lists: list[list[Any]], ordered_column: str | None) -> list[Any]:
+    """All ranks' categories, sorted if each rank's are: pandas would sort those of all rows."""
+    merged = list(dict.fromkeys(itertools.chain(max(lists, key=len), *lists)))
+    with contextlib.suppress(TypeError):  # of categories that cannot be compared
+        if all(own == sorted(own) for own in lists):
+            return sorted(merged)
+    place = {category: i for i, category in enumerate(merged)}
+    if ordered_column and not (
+        merged in lists and all(own == sorted(own, key=place.__getitem__) for own in lists)
+    ):
+        raise UsageError(
+            f"the ordered categories of {ordered_column} differ between the ranks: "
+            "give all the same list"
+        )
+    return merged

@@ -1,0 +1,77 @@
+import pickle
+
+import lightgbm as lgb
+import numpy as np
+import pandas as pd
+import pytest
+from ranks import Threads
+from shards import by_date, cut
+
+import silvic_net_py as sn
+
+X, Y = by_date(3000)
+OPTIONS = {"n_estimators": 8, "num_leaves": 7, "n_jobs": 1, "verbose": -1}
+
+
+def fit_both(make, x, y, shares, more=lambda rows: {}):
+    def work(group):
+        estimator, rows = make(), cut(len(y), *shares)[group.rank]
+        assert sn.lightgbm.fit(group, estimator, x[rows], y[rows], **more(rows)) is estimator
+        return pickle.loads(pickle.dumps(estimator))
+
+    with Threads(len(shares)) as threads:
+        return make().fit(x, y, **more(slice(None))), threads.each(work)
+
+
+@pytest.mark.parametrize("x", [X, pd.DataFrame(X, columns=list("abcdef"))], ids=["NumPy", "pandas"])
+def test_a_regressor_is_that_of_one_process(x):
+    def more(rows):
+        return {
+            "eval_set": [(x[rows][::2], Y[rows][::2])],
+            "eval_metric": "l1",
+            "sample_weight": np.ones(len(Y))[rows],
+        }
+
+    alone, fitted = fit_both(lambda: lgb.LGBMRegressor(**OPTIONS), x, Y, (1, 0, 2), more)
+    for ours in fitted:
+        assert ours.predict(x) == pytest.approx(alone.predict(x), abs=1e-6)
+        assert ours.evals_result_["valid_0"]["l1"] == pytest.approx(
+            alone.evals_result_["valid_0"]["l1"]
+        )
+        assert (ours.feature_name_, ours.n_features_in_) == (alone.feature_name_, 6)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {"low": 5}])
+@pytest.mark.parametrize("bounds", [[3], [1, 3]])
+def test_a_classifier_knows_the_classes_that_its_rank_lacks(bounds, class_weight):
+    order = np.argsort(Y)
+    x, y = X[order], np.array(["low", "middle", "high"])[np.digitize(Y[order], bounds)]
+    alone, fitted = fit_both(
+        lambda: lgb.LGBMClassifier(class_weight=class_weight, **OPTIONS), x, y, (1, 0, 8, 1)
+    )
+    for ours in fitted:
+        assert ours.classes_.tolist() == alone.classes_.tolist()
+        assert np.abs(ours.predict_proba(x) - alone.predict_proba(x)).mean() < 0.02
+
+
+def test_a_ranker_keeps_its_queries_whole():
+    y = np.digitize(Y, [1, 3])
+
+    def more(rows):
+        return {"group": [10] * (len(y[rows]) // 10)}
+
+    alone, fitted = fit_both(lambda: lgb.LGBMRanker(**OPTIONS), X, y, (2, 0, 1), more)
+    assert np.corrcoef(fitted[1].predict(X), alone.predict(X))[0, 1] > 0.999
+
+
+def test_a_mistake_on_one_rank_is_an_error_on_all():
+    def work(group, **mistake):
+        given = {"X": X, "y": Y} | (mistake if group.rank else {})
+        sn.lightgbm.fit(group, lgb.LGBMRegressor(**OPTIONS), **given)
+
+    with Threads(2) as threads:
+        for error in threads.errors(lambda group: work(group, weights=Y)):
+            assert type(error) is sn.UsageError
+            assert "rank 1" in str(error)
+        errors = threads.errors(lambda group: work(group, y=Y[1:]))
+        assert [type(error) for error in errors] == [sn.AbortedError, ValueError]
