@@ -7,7 +7,7 @@ CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/shim/*) \
 GOLANGCI := .tools/golangci-lint
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test test-slow test-old-lightgbm test-torch test-arm64 test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
+.PHONY: example test test-slow test-old-lightgbm test-torch test-arm64 test-arm64-wheel test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
@@ -24,8 +24,8 @@ test-slow: $(CORE) .venv/has-tests
 test-old-lightgbm: $(CORE) .tools/lightgbm-4.3/ready
 	PYTHONPATH="$(CURDIR)" .tools/lightgbm-4.3/bin/python -m pytest tests/with_lightgbm
 
-test-torch: $(CORE) .tools/torch/ready
-	PYTHONPATH="$(CURDIR)" .tools/torch/bin/python -m pytest tests/torch_backend
+test-torch: $(CORE) .tools/torch/has-package
+	bench/on-loopback .tools/torch/bin/python -m pytest tests/torch_backend
 
 # Emulation cannot run the race detector, and would make a timed comparison meaningless.
 test-arm64: | tools
@@ -57,12 +57,19 @@ lint: $(CORE) $(GOLANGCI) .venv/has-lint
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
-# The wheel is built from the sdist, which shows that the sdist is whole.
+# Each wheel is built from the sdist, which shows that the sdist is whole. auditwheel confirms its tag.
 wheel: .venv/has-wheel
-	rm -rf build dist
-	$(BIN)/python -m build --outdir build
-	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/*.whl
-	mv build/*.tar.gz dist
+	rm -rf dist
+	zig=$$($(BIN)/python -c 'import ziglang; print(ziglang.__path__[0])')/zig; for cpu in x86_64 aarch64; do \
+		SILVIC_WHEEL_FOR=$$cpu ZIG=$$zig $(BIN)/python -m build || exit; \
+		$(BIN)/auditwheel show dist/*_$$cpu.whl | tr -d '\n' | grep -E "tag: *.manylinux_2_(5|12|17)_$$cpu" >/dev/null || exit; \
+	done
+
+# Needs a wheel, and qemu-user.
+test-arm64-wheel: .tools/aarch64/ready
+	rm -rf .tools/aarch64/wheel
+	$(PYTHON) -m zipfile -e dist/*-manylinux_2_17_aarch64.whl .tools/aarch64/wheel
+	PYTHONPATH=.tools/aarch64/wheel qemu-aarch64 -L .tools/aarch64/aarch64-conda-linux-gnu/sysroot .tools/aarch64/bin/python -P tests/two_ranks.py aarch64
 
 bench: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/mpich/ready .tools/impi/ready .tools/torch/ready
 	bench/on-loopback $(BIN)/python bench/run.py $(BENCH)
@@ -126,6 +133,10 @@ $(GOLANGCI):
 	$(@D)/bin/pip install -q lightgbm==4.3.0 'numpy<2' 'pandas<3' 'scikit-learn<1.6' 'pyarrow<21' cffi --group test
 	touch $@
 
+.tools/aarch64/ready: | micromamba
+	CONDA_OVERRIDE_GLIBC=2.28 $(CONDA_CREATE) -p "$(CURDIR)/$(@D)" --platform linux-aarch64 --no-pyc python=3.11 numpy sysroot_linux-aarch64=2.28
+	touch $@
+
 .tools/impi/ready: | micromamba
 	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy mpi4py impi_rt
 	touch $@
@@ -133,5 +144,10 @@ $(GOLANGCI):
 .tools/torch/ready: | micromamba
 	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy pip pytorch-cpu
 	$(@D)/bin/python -m pip install -q 'pip>=25.1'
-	$(@D)/bin/python -m pip install -q ray --group test
+	$(@D)/bin/python -m pip install -q 'ray[train]' accelerate expecttest --group test
+	touch $@
+
+# torch finds the backend through the installed package's entry point.
+.tools/torch/has-package: .tools/torch/ready pyproject.toml
+	$(@D)/bin/python -m pip install -q --no-deps -e .
 	touch $@

@@ -1,4 +1,4 @@
-"""What shared bins, true counts and dealing rows cost LightGBM, with 2 even shards and 100 rounds."""
+"""What shared bins, true counts and dealing rows cost LightGBM, on 2 even shards."""
 
 import resource
 import sys
@@ -43,8 +43,8 @@ def _measure(group: sn.TcpCollective, case: str, sockets: bool) -> str:
         sn.lightgbm.train(group, params, lightgbm.Dataset(x, y), 100, callbacks=[mark])
     end, peak = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     return (
-        f"{end - start:.1f} s ({marks[0] - start:.1f} to the first tree, {end - marks[-1]:.1f} after "
-        f"the last), and {group.allreduce(peak, 'max')} MiB at the peak"
+        f"{end - start:.1f} s ({marks[0] - start:.1f} to the first tree, {end - marks[-1]:.1f} "
+        f"after the last), and {group.allreduce(peak, 'max')} MiB at the peak"
     )
 
 

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"time"
+
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
@@ -81,6 +83,7 @@ const (
 	// KindAlltoall copies block r of each rank's In to that rank's block of rank r's Out.
 	KindAlltoall = Kind(call.Alltoall)
 	// KindAlltoallv is the same for blocks of any lengths. Counts has their bytes, and Shape is that of one of their rows.
+	// Without Allocate, the result must fit in Out, and Shape is ignored.
 	KindAlltoallv = Kind(call.Alltoallv)
 	// KindGatherObject is KindAlltoallv with one block from each rank, for the root.
 	KindGatherObject = Kind(call.GatherObject)
@@ -115,6 +118,8 @@ type Call struct {
 	Allocate func(size int) ([]byte, error)
 	// Members are the arrays of a call on many. They must not overlap.
 	Members []Member
+	// Timeout, if positive, stands in for the group's in this call.
+	Timeout time.Duration
 }
 
 // Member is one array of a call on many.
@@ -128,6 +133,7 @@ func (c *Call) copyTo(a *call.Arguments) {
 	a.Kind, a.Op, a.DType, a.In, a.Out = wire.Kind(c.Kind), reduce.Op(c.Op), reduce.DType(c.DType), c.In, c.Out
 	a.Shape, a.Layout, a.Root, a.Counts = c.Shape, c.Layout, c.Root, c.Counts
 	a.Fold, a.Stride, a.Parts, a.Allocate = c.Fold, c.Stride, c.Parts, c.Allocate
+	a.Timeout = c.Timeout
 	for _, m := range c.Members {
 		a.Members = append(a.Members, call.Member{DType: reduce.DType(m.DType), Data: m.Data})
 	}

@@ -29,6 +29,9 @@ C_FLAGS = [
 ]
 # The modules find Python's symbols in the process that loads them.
 LINK_FLAGS = ["-Wl,-undefined,dynamic_lookup"] if sys.platform == "darwin" else []
+# SILVIC_WHEEL_FOR names a processor to build a manylinux_2_17 wheel for, with the zig in ZIG.
+TARGET = os.environ.get("SILVIC_WHEEL_FOR")
+GO_PROCESSORS = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def check_tools() -> None:
@@ -36,6 +39,16 @@ def check_tools() -> None:
     include = Path(sysconfig.get_path("include"))
     if sys.platform not in ("linux", "darwin"):
         missing = "Linux or macOS"
+    elif sysconfig.get_config_var("Py_GIL_DISABLED"):
+        sys.exit(
+            "silvic-net does not run on free-threaded Python, which lacks the limited API: "
+            "use the usual build."
+        )
+    elif "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or ""):
+        sys.exit(
+            "silvic-net does not run on musl, as in Alpine, which cannot load a Go library: "
+            "use an image with glibc."
+        )
     elif not shutil.which("go"):
         missing = "Go 1.26 or later on PATH (https://go.dev/dl)"
     elif not shutil.which(compiler := shlex.split(go_setting("CC"))[0]):
@@ -62,13 +75,23 @@ def patch(name: str, *edits: tuple[str, str]) -> None:
     (GENERATED / name).write_text(text)
 
 
-def run(*command: str, cwd: Path = GENERATED) -> str:
+def for_target() -> dict[str, str]:
+    """The variables of a step that compiles for the target. gopy itself runs on this machine."""
+    if not TARGET:
+        return {}
+    compiler = shlex.join([os.environ["ZIG"], "cc", "-target", f"{TARGET}-linux-gnu.2.17"])
+    return {"CC": compiler, "GOARCH": GO_PROCESSORS[TARGET]}
+
+
+def run(*command: str, cwd: Path = GENERATED, variables: dict[str, str] | None = None) -> str:
     """Runs a step of the build, and returns what it printed."""
     env = os.environ | {"CGO_ENABLED": "1", "CGO_CFLAGS": shlex.join(C_FLAGS), "GOWORK": "off"}
     env["GOFLAGS"] = f"{go_setting('GOFLAGS')} -buildvcs=false -trimpath"
     if LINK_FLAGS:
         env["CGO_LDFLAGS"] = shlex.join(LINK_FLAGS)
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=cwd, env=env | (variables or {}), capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
@@ -102,7 +125,16 @@ def build_core(name: str) -> None:
     run("go", "tool", "cgo", *header, "--", *C_FLAGS, "core.go")
     run(sys.executable, "build.py")
     patch("core.c", (r"^typedef PyAsyncMethods\* cmpfunc;\n", ""))
-    run("go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", name, ".")
+    run(
+        "go",
+        "build",
+        "-buildmode=c-shared",
+        "-ldflags=-s -w",
+        "-o",
+        name,
+        ".",
+        variables=for_target(),
+    )
 
 
 def build_shim(name: str) -> None:
@@ -110,7 +142,8 @@ def build_shim(name: str) -> None:
     # LightGBM's C++ exceptions unwind through its callbacks.
     flags = [*C_FLAGS, *LINK_FLAGS, "-fexceptions", "-fvisibility=hidden", "-fPIC", "-shared"]
     sources = sorted(str(path.relative_to(ROOT)) for path in HERE.glob("shim/*.c"))
-    run(*shlex.split(go_setting("CC")), *flags, "-o", str(GENERATED / name), *sources, cwd=ROOT)
+    compiler = for_target().get("CC") or go_setting("CC")
+    run(*shlex.split(compiler), *flags, "-o", str(GENERATED / name), *sources, cwd=ROOT)
 
 
 def build_names(name: str) -> None:

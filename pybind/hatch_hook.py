@@ -13,7 +13,10 @@ class ExtensionHook(BuildHookInterface):  # type: ignore[type-arg]  # its arity 
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         """Runs before the wheel's files are collected."""
-        built = runpy.run_path(str(Path(self.root, "pybind", "extension.py")))["build"]()
+        extension = runpy.run_path(str(Path(self.root, "pybind", "extension.py")))
+        built = extension["build"]()
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        if extension["TARGET"]:
+            platform = f"manylinux_2_17_{extension['TARGET']}"
         build_data["artifacts"].extend(f"/silvic_net_py/{name}" for name in built)
         build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")

@@ -95,7 +95,9 @@ class Pending:
         future: Future[Any] = Future(self, message)
         with self._lock:
             call_id = next(self._ids)
-            entry = _Unfinished(group, call, call.uses(), call.hold(for_good=True), future)
+            entry = _Unfinished(
+                group, call, call.uses(), call.hold(for_good=not group._like_gloo), future
+            )
             self._calls[call_id] = entry
             entry.add_to_counts(1)
             try:

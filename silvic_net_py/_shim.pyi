@@ -16,6 +16,9 @@ class Group:
     _world_size: int
     _async_pending: int  # while this is not 0, every message takes the general path
     _checks_pending: int  # and while this is not, every collective does
+    # An adapter sets this for Gloo's manners: shapes need not agree where sizes do, and a tensor
+    # can be resized after an async call.
+    _like_gloo: bool
     _writing: Any  # the array, or the general path's records, that the blocking call writes to
 
     def _submit(
@@ -100,6 +103,9 @@ def calls_made() -> int:
 
 def count_call() -> None:
     """Adds one to those, for a call that reached the engine another way."""
+
+def set_timeout(nanoseconds: int, /) -> None:
+    """Gives this thread's collectives a timeout of their own, or with 0, their group's."""
 
 def collect(handle: int, /) -> tuple[int, int, int, bool]:
     """Waits a moment for an async call to end.

@@ -1,7 +1,9 @@
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -27,3 +29,15 @@ def test_an_unsupported_system_fails_to_compile_with_a_clear_message():
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode != 0
     assert "builds_only_for_Linux_and_macOS" in done.stderr.splitlines()[1]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "text"),
+    [("Py_GIL_DISABLED", 1, "free-threaded"), ("HOST_GNU_TYPE", "x86_64-pc-linux-musl", "musl")],
+)
+def test_a_python_that_cannot_load_the_engine_gets_a_plain_message(
+    variable, value, text, monkeypatch
+):
+    monkeypatch.setitem(sysconfig.get_config_vars(), variable, value)
+    with pytest.raises(SystemExit, match=text):
+        runpy.run_path(str(ROOT / "pybind" / "extension.py"))["check_tools"]()

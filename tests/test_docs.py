@@ -19,19 +19,27 @@ def samples(torch):
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
         for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-        if ("import torch" in code) == torch
+        if bool(re.search(r"import torch|accelerate", code)) == torch
     ]
+
+
+def run_in(folder, *arguments):
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def run_on_ray(folder):
+    (folder / "local_ray.py").symlink_to(ROOT / "examples" / "local_ray.py")
+    run_in(folder, "-c", ON_A_LOCAL_RAY)
 
 
 @pytest.mark.parametrize("code", samples(torch=False))
 def test_a_sample_runs(code, tmp_path):
     (tmp_path / "sample.py").write_text(code)
-    (tmp_path / "local_ray.py").symlink_to(ROOT / "examples" / "local_ray.py")
-    arguments = ["-c", ON_A_LOCAL_RAY] if re.search(r"\bray\b", code) else ["sample.py"]
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    if re.search(r"\bray\b", code):
+        run_on_ray(tmp_path)
+    else:
+        run_in(tmp_path, "sample.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -11,6 +11,7 @@ import "C"
 
 import (
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -43,7 +44,7 @@ func Start(request int64) (status int64) {
 	var call engine.Call
 	call.Kind, call.Op, call.DType = engine.Kind(r.kind), engine.Op(r.op), engine.DType(r.dtype)
 	call.In, call.Out, call.Shape, call.Counts = view[byte](r.in), view[byte](r.out), view[int](r.shape), view[int](r.counts)
-	call.Layout, call.Root = uint64(r.layout), int(r.root)
+	call.Layout, call.Root, call.Timeout = uint64(r.layout), int(r.root), time.Duration(r.timeout)
 	if r.spare.address != 0 {
 		gather := gathers.Get().(*gather)
 		call.Parts, call.Allocate = gather.load(r), gather.allocate

@@ -17,6 +17,7 @@ typedef struct {
 	int64_t id; // of an async call, or 0 for a blocking one
 	uint8_t kind, op, dtype;
 	int64_t layout, root;
+	int64_t timeout; // in ns, or 0 for the group's
 	silvic_span in, out;
 	silvic_span shape, counts; // of int64_t
 	silvic_span parts;         // of silvic_span

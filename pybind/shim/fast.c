@@ -96,7 +96,7 @@ static int run(Group *group, silvic_request *request, PyObject *target) {
 	PyObject *earlier = group->writing;
 	group->writing = Py_NewRef(target);
 	Py_XDECREF(earlier);
-	int status = silvic_run(request);
+	int status = silvic_run_on_arrays(group, request);
 	Py_CLEAR(group->writing);
 	return status;
 }
@@ -127,7 +127,7 @@ static PyObject *enter_message(const Method *m, PyObject *self, PyObject *const 
 	in.array = out.array = NULL;
 	int plain = silvic_engine.usable && !group->async_pending && sort_arguments(m, args, count, names, given) &&
 	            take_message(m, group, given, &in, &out, &request);
-	int status = plain ? silvic_run(&request) : SILVIC_RAISED;
+	int status = plain ? silvic_run_on_arrays(group, &request) : SILVIC_RAISED;
 	if (status == SILVIC_DONE) {
 		result = !request.receives ? Py_NewRef(Py_None) : m->takes[SOURCE] ? Py_NewRef(out.array) : PyLong_FromLongLong(request.source);
 	}

@@ -9,7 +9,7 @@ static silvic_span shape_of(const Py_buffer *view) {
 }
 
 // Runs a request on some buffers, of which any may be None.
-static int run_on(PyObject **objects, int shaped, silvic_request *request) {
+static int run_on(PyObject *group, PyObject **objects, int shaped, silvic_request *request) {
 	Py_buffer views[BUFFERS] = {0};
 	int held = 0, status = SILVIC_RAISED;
 	for (; held < BUFFERS; held++) {
@@ -20,7 +20,7 @@ static int run_on(PyObject **objects, int shaped, silvic_request *request) {
 		request->shape = shape_of(&views[shaped]), request->out_shape = shape_of(&views[TARGET]);
 		request->in = silvic_span_of(&views[SOURCE]), request->out = silvic_span_of(&views[TARGET]);
 		request->counts = (silvic_span){(uintptr_t)views[COUNTS].buf, views[COUNTS].len / sizeof(int64_t)};
-		status = silvic_run(request);
+		status = silvic_run_on_arrays((Group *)group, request);
 	}
 	while (held--) PyBuffer_Release(&views[held]);
 	return status;
@@ -32,7 +32,7 @@ PyObject *silvic_submit(PyObject *group, PyObject *args) {
 	int target_has_shape;
 	if (!PyArg_ParseTuple(args, "LbbbLLOOOp", &r.id, &r.kind, &r.op, &r.dtype, &r.layout, &r.root, &objects[SOURCE],
 	                      &objects[TARGET], &objects[COUNTS], &target_has_shape)) return NULL;
-	int status = run_on(objects, target_has_shape ? TARGET : SOURCE, &r);
+	int status = run_on(group, objects, target_has_shape ? TARGET : SOURCE, &r);
 	return status == SILVIC_DONE ? Py_NewRef(Py_None) : silvic_raise(group, &r, status);
 }
 
@@ -42,7 +42,7 @@ PyObject *silvic_exchange(PyObject *group, PyObject *args) {
 	if (!PyArg_ParseTuple(args, "LL(OLbL)(OLbL)", &r.id, &r.tag, &objects[SOURCE], &r.dest, &r.dtype, &r.layout,
 	                      &objects[TARGET], &r.source, &r.out_dtype, &r.out_layout)) return NULL;
 	r.sends = objects[SOURCE] != Py_None, r.receives = objects[TARGET] != Py_None;
-	int status = run_on(objects, SOURCE, &r);
+	int status = run_on(group, objects, SOURCE, &r);
 	return status == SILVIC_DONE ? PyLong_FromLongLong(r.source) : silvic_raise(group, &r, status);
 }
 

@@ -28,6 +28,7 @@ static PyMemberDef group_members[] = {
     {"_world_size", T_LONGLONG, offsetof(Group, world_size)},
     {"_async_pending", T_LONGLONG, offsetof(Group, async_pending)},
     {"_checks_pending", T_LONGLONG, offsetof(Group, checks_pending)},
+    {"_like_gloo", T_BOOL, offsetof(Group, like_gloo)},
     {"_writing", T_OBJECT, offsetof(Group, writing)},
     {0},
 };
@@ -51,6 +52,7 @@ static PyMethodDef functions[] = {
     {"attach", attach, METH_VARARGS},
     {"calls_made", silvic_calls_made, METH_NOARGS},
     {"count_call", silvic_count_call, METH_NOARGS},
+    {"set_timeout", silvic_set_timeout, METH_O},
     {"collect", silvic_collect, METH_O},
     {"describe_arrays", silvic_describe_arrays, METH_VARARGS},
     {"hold_owner", silvic_hold_owner, METH_O},

@@ -15,6 +15,7 @@ enum { PAUSE_EVERY_MS = 50 };
 static __thread struct {
 	long long calls_made; // submitted or skipped, on any group
 	long long next_pause_ms;
+	long long timeout; // of its collectives, in ns; or 0
 } this_thread;
 
 // Quick calls never pause inside the engine, so a loop of them needs a pause between calls to see ray.cancel.
@@ -72,12 +73,19 @@ int silvic_finish(silvic_request *request, int status) {
 
 int silvic_run(silvic_request *request) {
 	this_thread.calls_made += !request->sends && !request->receives;
+	request->timeout = this_thread.timeout;
 	if (!silvic_engine.usable) {
 		Py_XDECREF(PyObject_CallNoArgs(silvic_engine.refuse_fork));
 		return SILVIC_RAISED;
 	}
 	if (silvic_pause_is_due() && silvic_pause(request)) return SILVIC_RAISED;
 	return silvic_finish(request, without_gil(silvic_engine.start, request));
+}
+
+// Runs a request on arrays, without their shapes if the group does not compare those.
+int silvic_run_on_arrays(const Group *group, silvic_request *request) {
+	if (group->like_gloo) request->shape = request->out_shape = (silvic_span){0};
+	return silvic_run(request);
 }
 
 // Raises the error of a call that did not complete.
@@ -92,6 +100,11 @@ PyObject *silvic_calls_made(PyObject *module, PyObject *unused) { return PyLong_
 PyObject *silvic_count_call(PyObject *module, PyObject *unused) {
 	this_thread.calls_made++;
 	Py_RETURN_NONE;
+}
+
+PyObject *silvic_set_timeout(PyObject *module, PyObject *nanoseconds) {
+	this_thread.timeout = PyLong_AsLongLong(nanoseconds);
+	return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *silvic_skip(PyObject *group, PyObject *unused) {

@@ -12,7 +12,9 @@ import numpy as np
 from .._buffers import Array
 from .._collective import TcpCollective
 from . import _checks
-from ._table import CELLS_A_CHUNK, Matrix
+from ._table import Matrix
+
+_LEAVES_A_STEP = 1 << 18  # few enough to be counted while they are in cache
 
 
 def _numbers(tree: str, field: str) -> list[int]:
@@ -31,7 +33,7 @@ def corrected(
     head, *trees = re.split(r"^(?=Tree=\d+$)", booster.model_to_string(-1), flags=re.MULTILINE)
     first = first_round * booster.num_model_per_iteration()
     starts = np.cumsum([0, *(_numbers(tree, "num_leaves")[0] for tree in trees[first:])])
-    counts, step = np.zeros(starts[-1], np.int64), max(CELLS_A_CHUNK // len(starts), 1)
+    counts, step = np.zeros(starts[-1], np.int64), max(_LEAVES_A_STEP // len(starts), 1)
     for _, chunk in chunks if len(counts) else ():
         for row in range(0, chunk.shape[0], step):
             leaves = booster.predict(

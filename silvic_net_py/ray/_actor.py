@@ -22,6 +22,7 @@ class Attempt:
     """One try at forming a job's group. Its key keeps late tasks off the groups of later tries."""
 
     key: str
+    driver: str  # the id of its Ray job
     name: str
     interface: str | None
     ports: _options.Ports
@@ -59,16 +60,23 @@ def bind(_actor: object, attempt: Attempt, replaces: Attempt | None) -> str:
         if attempt.key in _released:
             raise RendezvousError("the driver gave up on this group")
         if holder := _memberships.get(attempt.name):
-            if holder.in_use():
+            if holder.in_use() and not _driver_is_gone(holder.attempt, attempt):
                 raise UsageError(
                     f"this actor is already in a group named {attempt.name!r}: close that job, "
-                    "or pass another name="
+                    "call sn.get_group(name).close() in the actor, or pass another name="
                 )
             release(_actor, holder.attempt)
         listener = _listen(attempt)
         expires = time.monotonic() + attempt.options.connect_timeout
         _memberships[attempt.name] = _Membership(attempt, listener, expires)
         return listener.address
+
+
+def _driver_is_gone(holder: Attempt, attempt: Attempt) -> bool:
+    """Whether a driver exited without closing its job, as one of detached actors may."""
+    if holder.driver == attempt.driver:
+        return False
+    return any(job["JobID"] == holder.driver and job["IsDead"] for job in ray._private.state.jobs())
 
 
 def _listen(attempt: Attempt) -> Listener:
@@ -93,6 +101,12 @@ def join(_actor: object, attempt: Attempt, rank: int, addresses: list[str], toke
         if membership.group is None and membership.forming.poll():
             membership.group = _registry.groups[attempt.name] = TcpCollective(membership.forming)
         return membership.group is not None
+
+
+def was_member(_actor: object, attempt: Attempt) -> bool:
+    """Whether this process has ever had a part in an attempt."""
+    with _lock:
+        return _find(attempt) is not None or attempt.key in _released
 
 
 def abort(_actor: object, attempt: Attempt, reason: str) -> None:

@@ -41,7 +41,7 @@ def connect(
     advertises the node's IP. The options are those of `TcpCollective.connect`.
     """
     job = Job(plan(name, interface, ports, options))
-    job._form(_check_actors(actors), replaces=None)
+    job._form(check_actors(actors), replaces=None)
     return job
 
 
@@ -53,10 +53,11 @@ def plan(
     if interface is not None:
         _options.text("interface", interface)
     parsed = _options.Options.parse(options)
-    return _actor.Attempt("", _options.text("name", name), interface, ports, parsed)
+    return _actor.Attempt("", "", _options.text("name", name), interface, ports, parsed)
 
 
-def _check_actors(actors: Iterable[Actor]) -> list[Actor]:
+def check_actors(actors: Iterable[Actor]) -> list[Actor]:
+    """Checks for a list of different actors."""
     actors = _options.listed("actors", actors)
     _options.integer("the number of actors", len(actors), 1, _options.MAX_WORLD)
     ranks: dict[object, int] = {}
@@ -112,10 +113,16 @@ class Job:
                         results[index] = ray.get(ref)
                     except Exception as error:
                         rank = self._rank_behind(ref, index)
+                        restarted = self._was_restarted(rank, error)
                         if not failures:
                             self._end_group(rank, error, list(waiting))
-                        if is_death(error):
-                            failures.died(rank, "its actor died", error)
+                        if is_death(error) or restarted:
+                            how = (
+                                "its actor died, and Ray restarted it"
+                                if restarted
+                                else "its actor died"
+                            )
+                            failures.died(rank, how, error)
                         else:
                             error.add_note(f"On rank {rank}.")
                             failures.raised(error)
@@ -135,7 +142,7 @@ class Job:
         """
         if self._closed:
             raise UsageError("the job is closed: call sn.ray.connect for a new one")
-        actors = _check_actors(actors)
+        actors = check_actors(actors)
         for actor in self._actors:
             if actor not in actors:
                 self._tell(actor, _actor.release)
@@ -159,8 +166,18 @@ class Job:
 
     def _rank_behind(self, ref: Ref, index: int) -> int:
         """The rank that runs a ref's task. For a task of no member's, its index stands in."""
-        ranks = {actor._actor_id: rank for rank, actor in enumerate(self._actors)}
-        return ranks.get(ref.task_id().actor_id(), index)
+        ranks = {actor._actor_id.binary(): rank for rank, actor in enumerate(self._actors)}
+        # A ref's id opens with its task's, which holds the actor's. Ray Client has no other way.
+        return ranks.get(ray.TaskID(ref.binary()[: ray.TaskID.size()]).actor_id().binary(), index)
+
+    def _was_restarted(self, rank: int, error: Exception) -> bool:
+        """Whether an error comes from a new process, which has lost the old one's group."""
+        if self._closed or isinstance(error, CollectiveError) or is_death(error):
+            return False
+        asked = self._tell(self._actors[rank], _actor.was_member)
+        with contextlib.suppress(Exception):  # it is busy, or gone by now
+            return not ray.get(asked, timeout=_BRIEFLY)
+        return False
 
     def _tell(self, actor: Actor, task: Callable[..., object], *args: object) -> Ref:
         return actor.__ray_call__.remote(task, self._attempt, *args)
@@ -189,7 +206,9 @@ class Job:
 
     def _form(self, actors: list[Actor], replaces: _actor.Attempt | None) -> None:
         self._actors = actors
-        self._attempt = dataclasses.replace(self._attempt, key=uuid.uuid4().hex)
+        self._attempt = dataclasses.replace(
+            self._attempt, key=uuid.uuid4().hex, driver=ray.get_runtime_context().get_job_id()
+        )
         timeout = self._attempt.options.connect_timeout
         addresses: dict[int, str] = {}
         try:

@@ -1,14 +1,21 @@
 """A backend for Ray Train."""
 
+import contextlib
 from typing import Any
 
+import ray
+from ray.exceptions import GetTimeoutError, RayActorError
+
 from .. import _options
+from .._errors import CollectiveError
 from .._extras import require
 from . import _job
 
 require("ray.train", "examples")
 
 from ray.train.backend import Backend, BackendConfig  # noqa: E402
+
+_DEATH_KNOWN_WITHIN = 10.0
 
 
 class TrainConfig(BackendConfig):
@@ -35,4 +42,14 @@ class _Backend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         # The first version of Ray Train has an attribute for this, and the second a method.
         workers = getattr(worker_group, "workers", None) or worker_group.get_workers()
-        _job.Job(backend_config._plan)._form([worker.actor for worker in workers], replaces=None)
+        actors = [worker.actor for worker in workers]
+        try:
+            _job.Job(backend_config._plan)._form(actors, replaces=None)
+        except CollectiveError as error:
+            # Ray Train starts over only after Ray's own error for a dead actor.
+            if error.peer is not None:
+                with contextlib.suppress(GetTimeoutError):
+                    ray.get(actors[error.peer].__ray_ready__.remote(), timeout=_DEATH_KNOWN_WITHIN)
+            if isinstance(error.__cause__, RayActorError):
+                raise error.__cause__ from None
+            raise

@@ -208,3 +208,21 @@ def test_close_does_not_wait_for_a_busy_actor_and_releases_a_blocked_one(actors,
     (tmp_path / "go").touch()
     ray.get(busy)
     assert ray.get(on_all(actors, has_group)) == [False] * 4
+
+
+@pytest.mark.parametrize("in_a_step", [False, True])
+def test_an_actor_that_ray_restarts_counts_as_lost(actors, in_a_step, tmp_path):
+    def step():
+        if in_a_step and sn.get_group().rank == 1:
+            os._exit(1)
+        return count_ranks()
+
+    restarting = Worker.options(max_restarts=1, max_task_retries=1).remote()
+    with sn.ray.connect([actors[0], restarting]) as job:
+        if not in_a_step:
+            ray.kill(restarting, no_restart=False)
+        with pytest.raises(sn.PeerLostError, match="restarted") as caught:
+            job.get(on_all(job.actors, step))
+        assert caught.value.peer == 1
+        job.reconnect(job.actors)
+        assert job.get(on_all(job.actors, count_ranks)) == [(0, 2), (1, 2)]

@@ -86,3 +86,13 @@ def test_an_async_actor_awaits_an_allreduce():
     actors = [Awaiter.remote() for _ in range(2)]
     with sn.ray.connect(actors) as job:
         assert job.get([actor.step.remote() for actor in actors]) == [2, 2]
+
+
+def test_run_uses_the_bundles_that_its_task_has_reserved():
+    def task():
+        return sn.ray.run(lambda group: group.allreduce(1), 2, connect_timeout=30)
+
+    reserved = ray.util.placement_group([{"CPU": 1}] * 3)
+    strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reserved, 0, True)
+    assert ray.get(ray.remote(scheduling_strategy=strategy)(task).remote()) == [2, 2]
+    ray.util.remove_placement_group(reserved)

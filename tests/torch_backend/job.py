@@ -56,14 +56,6 @@ def collectives():
     dist.reduce_scatter_tensor(second := torch.empty(1), own)
     assert first.item() == second.item() == [3, 5][rank]
     dist.barrier()
-    for call in (
-        lambda: dist.reduce(own, 0),
-        lambda: dist.send(own, 1 - rank),
-        lambda: dist.all_to_all_single(own.clone(), own),
-        lambda: dist.all_reduce(own.long(), dist.ReduceOp.BXOR),
-    ):
-        with pytest.raises(NotImplementedError, match="the silvic backend"):
-            call()
     assert DeviceMesh("cpu", [0, 1]).get_group().group_name == dist.group.WORLD.group_name
 
 

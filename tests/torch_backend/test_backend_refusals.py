@@ -12,7 +12,7 @@ from ranks import raised_by, run
 import silvic_net_py as sn
 import silvic_net_py.torch
 
-XOR = dist.ReduceOp.BXOR
+AVG = dist.ReduceOp.AVG  # of integers
 
 
 def ones(length=2):
@@ -20,11 +20,11 @@ def ones(length=2):
 
 
 REFUSALS = {
-    "all_reduce, operator": lambda g: dist.all_reduce(ones(), XOR, g),
-    "async all_reduce, operator": lambda g: dist.all_reduce(ones(), XOR, g, async_op=True),
-    "reduce_scatter, operator": lambda g: dist.reduce_scatter(ones(), [ones(), ones()], XOR, g),
+    "all_reduce, operator": lambda g: dist.all_reduce(ones(), AVG, g),
+    "async all_reduce, operator": lambda g: dist.all_reduce(ones(), AVG, g, async_op=True),
+    "reduce_scatter, operator": lambda g: dist.reduce_scatter(ones(), [ones(), ones()], AVG, g),
     "reduce_scatter_tensor, operator": lambda g: dist.reduce_scatter_tensor(
-        ones(1), ones(), XOR, g
+        ones(1), ones(), AVG, g
     ),
     "all_gather, output size": lambda g: dist.all_gather([ones(), ones(3)], ones(), g),
     "all_gather, outputs": lambda g: dist.all_gather([ones()], ones(), g),
@@ -36,9 +36,8 @@ REFUSALS = {
         ones(3), ones(), group=g
     ),
     "all_reduce, two tensors": lambda g: g.allreduce([ones(), ones()]),
-    "all_reduce, refused by the group": lambda g: dist.all_reduce(ones(), dist.ReduceOp.AVG, g),
-    "reduce": lambda g: dist.reduce(ones(), 0, group=g),
-    "all_to_all_single": lambda g: dist.all_to_all_single(ones(), ones(), group=g),
+    "gather, outputs": lambda g: dist.gather(ones(), [ones(), ones(3)], 0, group=g),
+    "all_to_all_single": lambda g: dist.all_to_all_single(ones(3), ones(3), group=g),
 }
 
 

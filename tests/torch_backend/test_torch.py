@@ -9,7 +9,7 @@ import pytest
 import ray
 import torch
 from ranks import Threads
-from test_docs import samples
+from test_docs import run_on_ray, samples
 
 import silvic_net_py as sn
 
@@ -37,7 +37,7 @@ def test_collectives_and_ddp_match_gloo_under_torchrun(port):
 
 @pytest.fixture(scope="module")
 def cluster():
-    path = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join([str(HERE), str(HERE.parent), os.environ.get("PYTHONPATH", "")])
     variables = {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo"}
     with local_ray.cluster(num_cpus=2, runtime_env={"env_vars": variables}):
         yield
@@ -92,7 +92,30 @@ def test_a_users_error_releases_ranks_that_wait_in_backward(cluster, tmp_path):
 @pytest.mark.parametrize("code", samples(torch=True))
 def test_a_sample_runs(code, port, tmp_path):
     (tmp_path / "sample.py").write_text(code)
-    assert torchrun(tmp_path / "sample.py", port) == ""
+    if "import ray" in code:
+        run_on_ray(tmp_path)
+    else:
+        assert torchrun(tmp_path / "sample.py", port) == ""
+
+
+def test_ray_util_collective_gives_what_it_does_on_gloo(cluster):
+    def work(backend, rank):
+        import collective_calls
+
+        return collective_calls.every_call(backend, rank, 2, torch.from_numpy)
+
+    actors = [ray.remote(num_cpus=0)(type("Worker", (), {})).remote() for _ in range(2)]
+    sn.ray.register_collective(actors)
+    ours, gloo = (
+        ray.get(
+            [
+                actor.__ray_call__.remote(lambda _, b=b, r=r: work(b, r))
+                for r, actor in enumerate(actors)
+            ]
+        )
+        for b in ("silvic", "gloo")
+    )
+    assert ours == gloo
 
 
 def test_a_thread_that_flushes_denormals_gets_the_same_bits():

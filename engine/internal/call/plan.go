@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"time"
 	"unsafe"
 
 	"silvic-net/engine/internal/reduce"
@@ -30,6 +31,7 @@ type Arguments struct {
 	Parts    [][]byte
 	Allocate func(size int) ([]byte, error)
 	Members  []Member
+	Timeout  time.Duration
 
 	// EveryBlock gathers all ranks' blocks, even in a call that has a root.
 	EveryBlock bool
@@ -48,8 +50,9 @@ type Plan struct {
 	Sizes       schedule.Call
 	In, Out     []byte
 	Kernel      reduce.Kernel
-	Staged      bool     // this rank gets no result, and needs the runner's memory to work in
-	Members     []Member // not nil in a call on many arrays
+	Timeout     time.Duration // or 0 for the group's
+	Staged      bool          // this rank gets no result, and needs the runner's memory to work in
+	Members     []Member      // not nil in a call on many arrays
 
 	// The rest is for a call of blocks of any lengths.
 	LongBlocks schedule.Algorithm
@@ -68,6 +71,7 @@ func (p *Plan) Make(a *Arguments, number uint64, rank, world int) error {
 		return fmt.Errorf("unknown collective %d", a.Kind)
 	}
 	p.Description.Number, p.Description.Kind, p.Schedule, p.Sizes.Size = number, a.Kind, r.schedule, 1
+	p.Timeout = max(a.Timeout, 0)
 	if r.rooted {
 		if a.Root < 0 || a.Root >= world {
 			return fmt.Errorf("root must be between 0 and %d, not %d", world-1, a.Root)
@@ -115,9 +119,18 @@ func (p *Plan) takeShuffled(r *row, a *Arguments, rank, world int) error {
 	if p.Shuffle, p.Allocate, p.Parts, p.Lengths = r.shuffle, a.Allocate, a.Parts, slices.Clone(a.Counts); p.Parts == nil {
 		p.onlyPart[0], p.Parts = a.In, p.onlyPart[:]
 	}
+	shape := a.Shape
+	if out := a.Out; a.Allocate == nil {
+		shape, p.Allocate = nil, func(size int) ([]byte, error) {
+			if size > len(out) {
+				return nil, fmt.Errorf("the other ranks send more than the %d bytes that it expects", len(out))
+			}
+			return out, nil
+		}
+	}
 	if a.Kind == Alltoallv {
-		p.Description.DType, p.Description.Count, p.Description.Digest = a.DType, 1, Digest(0, a.Shape, a.Layout)
-		for _, length := range a.Shape {
+		p.Description.DType, p.Description.Count, p.Description.Digest = a.DType, 1, Digest(0, shape, a.Layout)
+		for _, length := range shape {
 			p.Description.Count *= uint64(length)
 		}
 	}
@@ -130,8 +143,8 @@ func (p *Plan) takeShuffled(r *row, a *Arguments, rank, world int) error {
 			return errors.New("the counts are negative, or add up to more than the input")
 		}
 	}
-	if blocks := r.shuffle.BlocksFrom(rank, a.Root, world); a.Allocate == nil || len(p.Lengths) != blocks || left != 0 {
-		return fmt.Errorf("%s needs Allocate, and on this rank %d counts that add up to the input", r.name, blocks)
+	if blocks := r.shuffle.BlocksFrom(rank, a.Root, world); len(p.Lengths) != blocks || left != 0 {
+		return fmt.Errorf("on this rank, %s needs %d counts that add up to the input", r.name, blocks)
 	}
 	return nil
 }

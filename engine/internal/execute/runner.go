@@ -174,6 +174,7 @@ func (r *Runner) Run(plan *call.Plan) State {
 
 func (r *Runner) begin(plan *call.Plan) {
 	r.plan, r.turn = plan, r.watch.Enter(&plan.Description)
+	r.waiter.ownTimeout = plan.Timeout
 	r.writer.Begin(&plan.Description)
 	r.reader.Begin(&plan.Description)
 	r.buffers[schedule.In], r.buffers[schedule.Out], r.buffers[schedule.Scratch] = plan.In, plan.Out, r.memory.scratch

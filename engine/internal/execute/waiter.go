@@ -1,6 +1,7 @@
 package execute
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -29,11 +30,12 @@ type blockage struct {
 
 // waiter passes the time while a call cannot move, and tells the watch when that goes on too long.
 type waiter struct {
-	watch   *watch.Watch
-	spinner wait.Spinner
-	sleeper wait.Sleeper
-	timeout atomic.Int64
-	total   time.Duration // of all waits
+	watch      *watch.Watch
+	spinner    wait.Spinner
+	sleeper    wait.Sleeper
+	timeout    atomic.Int64
+	ownTimeout time.Duration // of the current call, or 0
+	total      time.Duration // of all waits
 
 	sending, receiving blockage
 	pauseAt            time.Duration
@@ -105,7 +107,7 @@ func (w *waiter) count(now time.Duration) {
 
 // checkDeadlines reports a long wait to the watch, and returns how long it may go on before the timeout.
 func (w *waiter) checkDeadlines() time.Duration {
-	waited, timeout := w.watch.Now()-w.current.since, time.Duration(w.timeout.Load())
+	waited, timeout := w.watch.Now()-w.current.since, cmp.Or(w.ownTimeout, time.Duration(w.timeout.Load()))
 	switch {
 	case w.current.stalled:
 		return pauseEvery

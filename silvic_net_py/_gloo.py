@@ -1,0 +1,139 @@
+"""What the backends of torch and of Ray share: calls in the forms that Gloo has.
+
+Each function here prepares a call for `Member._run` or `Member._queue`.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _prepare
+from ._buffers import Array, as_array, contiguous, name_of
+from ._errors import MismatchError, UsageError
+from ._member import Member
+from ._names import Kind
+from ._prepared import Combined, Prepared, Ready
+
+_ALIGNMENT, _ENTRY = 64, 16  # of the blocks in a result, and the size of their index's entries
+
+
+def op_name(name: str, buffer: object) -> str:
+    """For bools, a sum is "or" and a product "and"."""
+    if str(getattr(buffer, "dtype", "")).endswith("bool"):
+        return {"SUM": "max", "PRODUCT": "min"}.get(name, name.lower())
+    return name.lower()
+
+
+def _check(
+    buffers: Sequence[Any], what: str, dtype: Any, sizes: Sequence[int] | None
+) -> list[Array]:
+    arrays = [as_array(buffer, what) for buffer in buffers]
+    if sizes is not None and len(arrays) != len(sizes):
+        raise UsageError(f"there are {len(arrays)} {what}s, but {len(sizes)} are needed")
+    for i, array in enumerate(arrays):
+        size = array.size if sizes is None else sizes[i]
+        if (name_of(array.dtype), array.size) != (name_of(dtype), size):
+            raise UsageError(
+                f"an {what} has {array.size} elements of {name_of(array.dtype)}, "
+                f"but needs {size} of {name_of(dtype)}"
+            )
+    return arrays
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return (
+        contiguous(arrays[0]).reshape(-1) if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+    )
+
+
+def _with_buffers(
+    call: Prepared,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    blocks: Callable[[], Sequence[Array]],
+) -> Combined:
+    """Ties a call on copies to the caller's buffers. `blocks` gives the results for the outputs."""
+    targets = [_prepare.filling(call.kind, output, "an output") for output in outputs]
+    sources = [_prepare.reading(call.kind, each) for each in inputs]
+    for part in (*targets, *sources):  # which makes each count as a copy
+        part.target = call.target
+        part.source = part.source if np.may_share_memory(part.source, call.source) else call.source
+        part.finish = lambda: None
+
+    def outcome(_: int | None) -> None:
+        for target, block in zip(targets, blocks() if targets else (), strict=True):
+            target.given[0][...] = block.reshape(target.given[0].shape)
+
+    return Combined([*targets, *sources], call.submit, outcome)
+
+
+def gather(outputs: Sequence[Any], a: object, root: int | None, group: Member) -> Ready:
+    """An allgather, or with a root a gather, into one buffer or one for each rank."""
+    source, world, rank = as_array(a, "the input"), group.world_size, group.rank
+    if root not in (None, rank):
+        return _prepare.gather(a, root, None, rank, world)
+    sizes = [source.size * world] if len(outputs) == 1 else [source.size] * world
+    arrays = _check(outputs, "output", source.dtype, sizes)
+    if len(arrays) == 1 and arrays[0].flags.c_contiguous:
+        call = _prepare.allgather(a, arrays[0].reshape(world, *source.shape), world)
+        call.arguments += (outputs[0],)
+        ready: Ready = call
+    else:
+        call = _prepare.allgather(contiguous(source), None, world)
+        ready = _with_buffers(
+            call, [a], outputs, lambda: np.split(call.target.reshape(-1), len(outputs))
+        )
+    if root is not None:
+        call.kind, call.root = Kind.GATHER, root
+    return ready
+
+
+def scatter(output: object, inputs: Sequence[Any], root: int, group: Member) -> Ready:
+    """A scatter from a buffer for each rank."""
+    target, world = as_array(output, "the output"), group.world_size
+    if root != group.rank:
+        return _prepare.scatter(None, root, output, group.rank, world)
+    joined = _joined(_check(inputs, "input", target.dtype, [target.size] * world))
+    result = np.empty(target.size, joined.dtype)
+    call = _prepare.scatter(joined.reshape(world, target.size), root, result, root, world)
+    return _with_buffers(call, inputs, [output], lambda: [result])
+
+
+def reduce_scatter(output: object, inputs: Sequence[Any], op: str, group: Member) -> Ready:
+    """A reduce-scatter of one buffer, or of one for each rank."""
+    arrays = _check(inputs, "input", as_array(output, "the output").dtype, None)
+    counts = [array.size for array in arrays] if len(arrays) != 1 else None
+    call = _prepare.reduce_scatter(_joined(arrays), op, counts, group.rank, group.world_size)
+    _check([output], "output", call.target.dtype, [call.target.size])
+    return _with_buffers(call, inputs, [output], lambda: [call.target])
+
+
+def alltoallv(outputs: Sequence[Any], inputs: Sequence[Any], group: Member) -> Ready:
+    """An all-to-all with a buffer for each rank on both sides."""
+    if len(outputs) != group.world_size or len(inputs) != group.world_size:
+        raise UsageError(
+            f"there must be an input and an output for each of the {group.world_size} ranks"
+        )
+    dtype = as_array(inputs[0], "an input").dtype
+    sources, targets = _check(inputs, "input", dtype, None), _check(outputs, "output", dtype, None)
+    sizes = [_ENTRY * group.world_size, *(target.nbytes for target in targets)]
+    starts = list(itertools.accumulate(size + -size % _ALIGNMENT for size in sizes))
+    result, joined = np.empty(starts[-1], np.uint8), _joined(sources)
+    counts = np.array([source.nbytes for source in sources], np.int64)
+    call = Prepared(Kind.ALLTOALLV, (), (), joined, result, lambda: None, counts=counts)
+
+    def blocks() -> list[Array]:
+        lengths = result[: sizes[0]].view(np.int64)[1::2].tolist()
+        if lengths != sizes[1:]:
+            text = (
+                f"rank {group.rank} expected {sizes[1:]} bytes in an all-to-all, and got {lengths}"
+            )
+            group.abort(text)
+            raise MismatchError(text, rank=group.rank)
+        return [
+            result[start:][:size].view(dtype) for start, size in zip(starts, lengths, strict=False)
+        ]
+
+    return _with_buffers(call, inputs, outputs, blocks)

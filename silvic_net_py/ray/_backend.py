@@ -1,0 +1,91 @@
+"""The "silvic" backend of ray.util.collective."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ray.util.collective.collective_group.base_collective_group import BaseGroup
+
+from .. import _gloo
+from .._collective import TcpCollective
+from . import _meeting
+
+
+def _op(options: Any, tensor: object) -> str:
+    return _gloo.op_name(options.reduceOp.name if options else "SUM", tensor)
+
+
+class Backend(BaseGroup):
+    """One rank of a collective group.
+
+    Ray builds this in an actor's first call, which the other ranks need not make if it is a
+    message. So all ranks meet in the first collective, and two that exchange messages before that
+    meet by themselves.
+    """
+
+    def __init__(self, world_size: int, rank: int, group_name: str) -> None:
+        super().__init__(world_size, rank, group_name)
+        self._groups: dict[tuple[int, ...], TcpCollective] = {}  # by their ranks
+        self._everyone = tuple(range(world_size))
+        self._locks: Callable[[tuple[int, ...]], threading.Lock] = functools.cache(
+            lambda _: threading.Lock()
+        )
+
+    @classmethod
+    def backend(cls) -> str:
+        return "SILVIC"
+
+    @classmethod
+    def check_backend_availability(cls) -> bool:
+        return True
+
+    def destroy_group(self) -> None:
+        for group in self._groups.values():
+            group.close()
+
+    def _of(self, ranks: tuple[int, ...]) -> TcpCollective:
+        with self._locks(ranks):
+            if ranks not in self._groups:
+                self._groups[ranks] = _meeting.meet(self.group_name, ranks, self.rank)
+            return self._groups[ranks]
+
+    def _all(self) -> TcpCollective:
+        return self._groups.get(self._everyone) or self._of(self._everyone)
+
+    def _with(self, peer: int) -> tuple[TcpCollective, int]:
+        """The group for messages with a rank, and that rank's number in it."""
+        pair = (min(self.rank, peer), max(self.rank, peer))
+        if pair in self._groups or self._everyone not in self._groups:
+            return self._of(pair), pair.index(peer)
+        return self._all(), peer
+
+    def allreduce(self, tensor: Any, allreduce_options: Any = None) -> None:
+        self._all().allreduce(tensor[0], _op(allreduce_options, tensor[0]))
+
+    def barrier(self, barrier_options: Any = None) -> None:
+        self._all().barrier()
+
+    def reduce(self, tensor: Any, reduce_options: Any = None) -> None:
+        self._all().reduce(tensor[0], _op(reduce_options, tensor[0]), reduce_options.root_rank)
+
+    def broadcast(self, tensor: Any, broadcast_options: Any = None) -> None:
+        self._all().broadcast(tensor[0], broadcast_options.root_rank)
+
+    def allgather(self, tensor_list: Any, tensor: Any, allgather_options: Any = None) -> None:
+        group = self._all()
+        group._run(_gloo.gather, tensor_list[0], tensor[0], None, group)
+
+    def reducescatter(
+        self, tensor: Any, tensor_list: Any, reducescatter_options: Any = None
+    ) -> None:
+        group, op = self._all(), _op(reducescatter_options, tensor[0])
+        group._run(_gloo.reduce_scatter, tensor[0], tensor_list[0], op, group)
+
+    def send(self, tensor: Any, send_options: Any) -> None:
+        group, dest = self._with(send_options.dst_rank)
+        group.send(tensor[0], dest)
+
+    def recv(self, tensor: Any, recv_options: Any) -> None:
+        group, source = self._with(recv_options.src_rank)
+        group.recv(tensor[0], source)

@@ -1,0 +1,142 @@
+"""Finds room on the cluster for the workers of `run`."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import ray
+from ray.experimental import internal_kv
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from .._errors import RendezvousError, UsageError
+
+Bundle = dict[str, float]
+
+
+def bundle_of(resources: Mapping[str, float]) -> Bundle:
+    """Checks what each worker asks for."""
+    if not isinstance(resources, Mapping):
+        raise TypeError(
+            f'resources_per_worker must be a dict such as {{"CPU": 2}}, not {resources!r}'
+        )
+    if any(not 0 <= amount < math.inf for amount in resources.values()):
+        raise UsageError(f"resources_per_worker has an impossible amount: {resources}")
+    if not (bundle := {k: float(v) for k, v in {"CPU": 1, **resources}.items() if v}):
+        raise UsageError("resources_per_worker must ask for something, such as 0.1 CPU")
+    return bundle
+
+
+def place(
+    kind: type, bundle: Bundle, count: int, timeout: float, cleanup: contextlib.ExitStack
+) -> list[Any]:
+    """Starts actors of a class, and returns them with those of one node next to each other."""
+    custom = dict(bundle)
+    worker: Any = ray.remote(
+        num_cpus=custom.pop("CPU", 0),
+        num_gpus=custom.pop("GPU", 0),
+        memory=custom.pop("memory", 0),
+        resources=custom,
+    )(kind)
+    reserved = _reserved_by_caller(bundle, count)
+    placement = reserved or _reserve(bundle, count, timeout, cleanup)
+    actors = []
+    for index in range(count):
+        strategy = PlacementGroupSchedulingStrategy(placement, -1 if reserved else index)
+        actors.append(worker.options(scheduling_strategy=strategy).remote())
+        cleanup.callback(ray.kill, actors[-1])
+    asked = [actor.__ray_call__.remote(_node_of) for actor in actors]
+    if ray.wait(asked, num_returns=count, timeout=timeout)[1]:
+        raise _not_placed(bundle, count, timeout)
+    with contextlib.suppress(ray.exceptions.RayError):  # set-up then names the actor that failed
+        nodes = ray.get(asked)
+        return [actors[i] for i in sorted(range(count), key=nodes.__getitem__)]
+    return actors
+
+
+def _node_of(_actor: object) -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def _room(places: Iterable[Mapping[str, float]], bundle: Bundle) -> int:
+    return sum(
+        min(int(place.get(name, 0) / each + 1e-6) for name, each in bundle.items())
+        for place in places
+    )
+
+
+def _reserved_by_caller(bundle: Bundle, count: int) -> Any:
+    """The placement group of a task or trial that captures its children, if they fit in it."""
+    if ray.util.client.ray.is_connected():
+        return None
+    context, placement = ray.get_runtime_context(), ray.util.get_current_placement_group()
+    if placement is None or not context.should_capture_child_tasks_in_placement_group:
+        return None
+    bundles = [dict(each) for each in placement.bundle_specs]
+    # A task gives its CPU back while it waits, and an actor does not.
+    own = {
+        n: v
+        for n, v in context.get_assigned_resources().items()
+        if v and (n != "CPU" or context.get_actor_id())
+    }
+    for each in bundles:
+        if own and _room([each], own):
+            each.update({name: each[name] - amount for name, amount in own.items()})
+            break
+    return placement if _room(bundles, bundle) >= count else None
+
+
+def _reserve(bundle: Bundle, count: int, timeout: float, cleanup: contextlib.ExitStack) -> Any:
+    _check_room(bundle, count)
+    placement = ray.util.placement_group([bundle] * count, strategy="PACK")
+    cleanup.callback(ray.util.remove_placement_group, placement)
+    ready, deadline = placement.ready(), time.monotonic() + timeout
+    while not ray.wait([ready], timeout=min(max(deadline - time.monotonic(), 0), 2))[0]:
+        _check_room(bundle, count)  # a new cluster may not have known its limits before
+        if time.monotonic() >= deadline:
+            raise _not_placed(bundle, count, timeout)
+    return placement
+
+
+def _not_placed(bundle: Bundle, count: int, timeout: float) -> RendezvousError:
+    return RendezvousError(
+        f"{count} workers of {bundle} were not placed within connect_timeout, {timeout:g} s: see "
+        "in `ray status` what holds the cluster's resources, and whether its autoscaler can add them"
+    )
+
+
+def _check_room(bundle: Bundle, count: int) -> None:
+    room = _room((node["Resources"] for node in ray.nodes() if node["Alive"]), bundle)
+    if room >= count:
+        return
+    if ray.util.client.ray.is_connected():  # only a process on the cluster can ask
+        may_grow = ray.get(ray.remote(num_cpus=0)(_may_grow_to).remote(bundle, count))
+    else:
+        may_grow = _may_grow_to(bundle, count)
+    if not may_grow:
+        raise UsageError(
+            f"the cluster can hold {room} workers of {bundle}, not {count}: lower "
+            "num_workers or resources_per_worker, or add nodes"
+        )
+
+
+def _may_grow_to(bundle: Bundle, count: int) -> bool:
+    """Whether an autoscaler could add enough, or that is unknown. Ray has no public way to ask."""
+    try:
+        if limits := ray._private.state.state.get_max_resources_from_cluster_config():
+            return all(limits.get(name, 0) >= each * count for name, each in bundle.items())
+        if (node := ray._private.worker._global_node) and node.is_head():
+            return False  # this process started it
+        from ray.autoscaler.v2 import sdk, utils
+
+        if utils.is_autoscaler_v2():
+            state = sdk.get_cluster_resource_state(internal_kv.internal_kv_get_gcs_client())
+            return any(node.instance_id for node in state.node_states)
+        # The older one reports on a fixed cluster too, and makes up a type for each of its nodes.
+        status = json.loads(internal_kv._internal_kv_get("__autoscaling_status") or "{}")
+        kinds = status.get("autoscaler_report", {}).get("active_nodes")
+        return not kinds or not all(kind.startswith("node_") for kind in kinds)
+    except (AttributeError, ImportError):
+        return True

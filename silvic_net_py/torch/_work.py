@@ -1,0 +1,95 @@
+"""What torch gets back from a call."""
+
+import concurrent.futures
+import datetime
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def untraced(function: _Function) -> _Function:
+    """Keeps torch.compile out of a function and all that it calls, without importing Dynamo."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+class Work(dist.Work):  # type: ignore[misc]
+    """Calls that are over, or whose futures will say when they are."""
+
+    def __init__(
+        self,
+        tensors: list[Any],
+        futures: Sequence[concurrent.futures.Future[Any]] = (),
+        source: int = -1,
+    ) -> None:
+        super().__init__()
+        self._tensors, self._futures, self._source = tensors, futures, source
+
+    @untraced
+    def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        """Waits, and raises the error of a call that failed."""
+        for future in self._futures:
+            future.result(timeout.total_seconds() if timeout else None)
+        return True
+
+    def is_completed(self) -> bool:
+        """Whether it is over, with or without success."""
+        return all(future.done() for future in self._futures)
+
+    def is_success(self) -> bool:
+        """Whether nothing has failed so far."""
+        return self.exception() is None
+
+    def exception(self) -> BaseException | None:
+        """The first error so far."""
+        return next(filter(None, (f.exception() for f in self._futures if f.done())), None)
+
+    def result(self) -> list[Any]:
+        """The tensors that the call wrote to."""
+        self.wait()
+        return self._tensors
+
+    def _source_rank(self) -> int:
+        return self._source if self._source >= 0 else int(self._futures[0].result())
+
+    source_rank = _source_rank
+
+    @untraced
+    def get_future(self) -> Any:
+        """A future of `result`."""
+        over = torch.futures.Future()
+        # Only an exception raised in a callback is one that torch's C++ side sees.
+        outcome = over.then(lambda _: self.result())
+        if self._futures:  # which end in order
+            self._futures[-1].add_done_callback(lambda _: over.set_result(None))
+        else:
+            over.set_result(None)
+        if self._tensors and self._tensors[0].dtype == torch.float16:
+            with _compiling:
+                typed = _typed_future()
+            return typed(outcome, self._tensors)
+        return outcome
+
+
+_compiling = threading.Lock()
+
+
+@functools.cache
+def _typed_future() -> Any:
+    """DDP's built-in float16 hook needs a future of a C++ list, which only TorchScript can make."""
+    return torch.jit.CompilationUnit("""
+def after(first: Future[Any], tensors: List[Tensor]) -> List[Tensor]:
+    torch.jit.wait(first)
+    return tensors
+
+def typed(first: Future[Any], tensors: List[Tensor]) -> Future[List[Tensor]]:
+    return torch.jit.fork(after, first, tensors)
+""").typed

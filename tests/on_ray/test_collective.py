@@ -1,0 +1,97 @@
+"""The backend of ray.util.collective, where torch is not installed."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+import ray
+from actors import Worker
+from collective_calls import every_call
+from ray.util import collective
+
+import silvic_net_py as sn
+
+
+@pytest.fixture
+def three(actors):
+    sn.ray.register_collective(actors)
+    return actors[:3]
+
+
+def by_rank(actors, fn):
+    return [actor.run.remote(fn, rank) for rank, actor in enumerate(actors)]
+
+
+def expected(rank):
+    own = [rank + 1, 2 * rank + 2]
+    return {
+        "SUM": [6, 12],
+        "PRODUCT": [6, 48],
+        "MIN": [1, 2],
+        "MAX": [3, 6],
+        "broadcast": [2, 4],
+    } | {
+        "reduce": [6, 12] if rank == 1 else own,
+        "block": [6 * 10**rank, 12 * 10**rank],
+        "message": [1, 2] if rank < 2 else own,
+        "gathered": [[1, 2], [2, 4], [3, 6]],
+    }
+
+
+def test_every_call_works_however_the_group_is_made_and_its_name_is_free_afterwards(three):
+    for backend in ("silvic", None, "SILVIC"):
+        if backend is None:
+            collective.create_collective_group(three, 3, [0, 1, 2], "silvic")
+        results = ray.get(by_rank(three, lambda rank, b=backend: every_call(b, rank, 3)))
+        assert results == [expected(rank) for rank in range(3)]
+
+
+def test_two_ranks_may_exchange_messages_before_the_third_makes_any_call(three):
+    def pass_on(rank):
+        a = np.full(2, rank + 5)
+        (collective.recv if rank else collective.send)(a, 1 - rank, "pair")
+        return a.tolist()
+
+    collective.create_collective_group(three, 3, [0, 1, 2], "silvic", "pair")
+    assert ray.get(by_rank(three[:2], pass_on), timeout=60) == [[5, 5]] * 2
+    results = ray.get(by_rank(three, lambda rank: every_call(None, rank, 3, name="pair")))
+    assert results == [expected(rank) for rank in range(3)]
+
+
+def test_several_groups_at_once(three):
+    def work(rank):
+        collective.init_collective_group(3, 2 - rank, "silvic", "reversed")
+        collective.barrier("reversed")
+        return every_call("silvic", rank, 3), every_call(None, 2 - rank, 3, name="reversed")
+
+    assert ray.get(by_rank(three, work)) == [(expected(r), expected(2 - r)) for r in range(3)]
+
+
+def test_a_name_works_again_after_a_crash_in_mid_meeting_or_in_a_call(three):
+    def start(rank):
+        collective.init_collective_group(3, rank, "silvic", "crash")
+        collective.barrier("crash")
+
+    def go_on(rank):
+        if rank == 2:
+            os._exit(1)
+        with pytest.raises(sn.PeerLostError, match="rank 2"):
+            collective.barrier("crash")
+        collective.destroy_collective_group("crash")
+
+    sn.ray.register_collective(doomed := [Worker.remote(), Worker.remote()])
+    doomed[0].run.remote(start, 2)
+    time.sleep(1)
+    ray.kill(doomed[0])
+    ray.get(by_rank([*three[:2], doomed[1]], start))
+    ray.get(by_rank([*three[:2], doomed[1]], go_on)[:2])
+    assert ray.get(by_rank(three, lambda rank: every_call("silvic", rank, 3, name="crash")))[
+        2
+    ] == expected(2)
+
+
+def test_a_ray_that_is_too_old_gets_a_plain_message(monkeypatch):
+    monkeypatch.delattr(collective, "register_collective_backend")
+    with pytest.raises(sn.UsageError, match=r"from Ray 2\.56 on"):
+        sn.ray.register_collective()
