@@ -77,6 +77,12 @@ INTEL_TCP = intel_mpi(I_MPI_FABRICS="ofi", FI_PROVIDER="tcp", I_MPI_COLL_INTRANO
 GLOO = Contender("Gloo", "gloo", "torch", variables={"GLOO_SOCKET_IFNAME": "lo"})
 GLOO_BETWEEN = dataclasses.replace(GLOO, variables={"GLOO_SOCKET_IFNAME": DEVICE})
 IN_RAY = [
-    dataclasses.replace(GLOO, name=name, kind=kind, launcher=("python", "-m", "in_ray"))
-    for name, kind in [("silvic-net", "silvic"), ("ray.util.collective", "ray.util.collective")]
+    dataclasses.replace(
+        GLOO,
+        name=name,
+        kind="ray",
+        launcher=("python", "-m", "in_ray"),
+        settings={"backend": backend},
+    )
+    for name, backend in [("silvic-net", "silvic"), ("Gloo", "gloo")]
 ]

@@ -92,11 +92,11 @@ class Program:
     function: Callable[[sn.TcpCollective, int], str]  # of the group and the number of rounds
     network: Network
     rounds: int
+    home: str | None = None  # as for a contender; this interpreter has LightGBM
 
     def run(self, rounds: int | None) -> str:
         """Measures, and returns Markdown."""
-        # This interpreter has LightGBM, which the peers' environments lack.
-        ours = dataclasses.replace(silvic(), home=None)
+        ours = dataclasses.replace(silvic(), home=self.home)
         with emulate(self.network), launch(ours, self.network.hosts, self.network) as team:
             return team.run(self.function, rounds or self.rounds)
 

@@ -29,10 +29,6 @@ class Mpi:
 
     def prepare(self, collective: str, a: Array) -> measure.Prepared:
         """Binds a collective to this rank's input."""
-        if collective == "allgather_bytes":
-            # The one call of mpi4py's that takes blocks of any lengths.
-            call = functools.partial(self.comm.allgather, a.tobytes())
-            return call, lambda blocks: np.frombuffer(b"".join(blocks), a.dtype)
         if collective == "barrier":
             return self.comm.Barrier, np.asarray
         if collective == "broadcast":
@@ -52,7 +48,7 @@ class Mpi:
 
 
 class Gloo:
-    """Gloo, through a module with the allreduce of torch.distributed."""
+    """Gloo or a stand-in for it, through an allreduce like that of torch.distributed."""
 
     def __init__(self, rank: int, world_size: int, allreduce: Any) -> None:
         self.rank, self.world_size, self.allreduce = rank, world_size, allreduce
@@ -101,10 +97,11 @@ def main(socket: str, kind: str, settings: dict[str, Any], host: int | None = No
 
         dist.init_process_group("gloo", f"file://{socket}.store", rank=rank, world_size=world_size)
         library = Gloo(rank, world_size, dist.all_reduce)
-    elif kind == "ray.util.collective":
+    elif kind == "ray":
         from ray.util.collective import collective
 
-        collective.init_collective_group(world_size, rank, "gloo")  # type: ignore[arg-type]
+        sn.ray.register_collective()
+        collective.init_collective_group(world_size, rank, settings["backend"])
         library = Gloo(rank, world_size, collective.allreduce)
     else:
         listener = sn.TcpCollective.bind("127.0.0.1" if host is None else network.address(host))

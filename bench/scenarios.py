@@ -4,6 +4,7 @@ import bandwidth
 import boosting
 import packing
 import scale
+import stepping
 from contenders import (
     GLOO,
     GLOO_BETWEEN,
@@ -43,27 +44,16 @@ ON_ONE_HOST: list[Scenario] = [
     Comparison("2-shm", "2 ranks, shared memory", 2, [*SHARED, mpich(), INTEL_SHARED], ALLREDUCE),
     Comparison("4-tcp", "4 ranks, TCP", 4, [*TCP, INTEL_TCP, GLOO], ALLREDUCE),
     Comparison("4-shm", "4 ranks, shared memory", 4, [*SHARED, INTEL_SHARED], ALLREDUCE),
-    Comparison(
-        "16-tcp",
-        "16 ranks, TCP",
-        16,
-        [*TCP, silvic('silvic-net, algorithm="ring"', transport="tcp", algorithm="ring")],
-        ALLREDUCE[:1],
-    ),
-    Comparison("ray", "2 Ray actors", 2, IN_RAY, ALLREDUCE),
+    Comparison("ray", "2 Ray actors, through ray.util.collective", 2, IN_RAY, ALLREDUCE),
     *on_both(
         "ping-pong", "a round trip of messages", 2, [Case("ping_pong", n) for n in SIZES[:-1]]
     ),
     *on_both("gap", "with 1 ms of computing between calls", 2, GAPS),
-    *on_both("growth", "large buffers", 2, [Case("allreduce", n << 20) for n in (16, 160)]),
-    *on_both("float32", "float32", 2, [Case("allreduce", size, "float32") for size in SIZES]),
-    *on_both("bytes", "allgather_bytes", 2, [Case("allgather_bytes", size) for size in SIZES]),
     *(
         scenario
         for name in COLLECTIVES[1:]
-        for ranks in (2, 4)
         for scenario in on_both(
-            name, name, ranks, [Case(name, size) for size in ([0] if name == "barrier" else SIZES)]
+            name, name, 2, [Case(name, size) for size in ([0] if name == "barrier" else SIZES)]
         )
     ),
     Standalone("scale", "Forming a group, and memory", scale.table),
@@ -101,6 +91,9 @@ BETWEEN_HOSTS: list[Scenario] = [
     on_slow_network("allreduce", 4, 4),
     Program("packing", "8 hosts, 408 KB of integers or zeros", packing.compare, slow(8), rounds=3),
     Program("lightgbm", "8 hosts, a round of LightGBM", boosting.compare, slow(8), rounds=2),
+    Program(
+        "torch", "4 hosts, a step of PyTorch", stepping.compare, slow(4), rounds=3, home="torch"
+    ),
     *(
         on_slow_network(collective, *layout)
         for collective in ("broadcast", "allgather", "reduce_scatter")

@@ -43,6 +43,9 @@ func endingError(ending *execute.Ending, rank int) *Error {
 	if ending.Number > 0 {
 		what = fmt.Sprintf("call %d failed", ending.Number)
 	}
+	if ending.Notice.Cause == wire.Timeout {
+		what += " when the timeout ran out"
+	}
 	e := noticeError(ending.Notice, rank, what)
 	e.Call = ending.Number
 	return e

@@ -74,9 +74,6 @@ class Silvic:
 
     def prepare(self, collective: str, a: Array) -> Prepared:
         """Binds a collective to this rank's input."""
-        if collective == "allgather_bytes":
-            call = functools.partial(self.group.allgather_bytes, a.tobytes())
-            return call, lambda blocks: np.frombuffer(b"".join(blocks), a.dtype)
         if collective == "barrier":
             return self.group.barrier, np.asarray
         if collective == "ping_pong":

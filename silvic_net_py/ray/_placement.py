@@ -103,7 +103,7 @@ def _reserve(bundle: Bundle, count: int, timeout: float, cleanup: contextlib.Exi
 def _not_placed(bundle: Bundle, count: int, timeout: float) -> RendezvousError:
     return RendezvousError(
         f"{count} workers of {bundle} were not placed within connect_timeout, {timeout:g} s: see "
-        "in `ray status` what holds the cluster's resources, and whether its autoscaler can add them"
+        "in `ray status` what holds the cluster's resources, and whether it can grow"
     )
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-# These assert Gloo's own name, logs or profiler events. torch refuses monitored_barrier by name.
-ABOUT_GLOO = ("test_get_backend", "test_monitored_barrier", "profil", "test_ddp_logging_data")
+# These assert Gloo's own name or logs. torch refuses monitored_barrier by name.
+ABOUT_GLOO = ("test_get_backend", "test_monitored_barrier")
 
 
 @pytest.mark.timeout(900)
@@ -20,4 +20,4 @@ def test_torchs_own_tests_pass_wherever_gloo_passes_them():
         name: o for name, o in outcomes.items() if not any(word in name for word in ABOUT_GLOO)
     }
     assert {name: o for name, o in outcomes.items() if o.startswith("failed")} == {}
-    assert list(outcomes.values()).count("passed") >= 69
+    assert list(outcomes.values()).count("passed") >= 80

@@ -1,0 +1,69 @@
+"""A training step of DDP and one of FSDP2, on our backend and on Gloo."""
+
+import os
+import time
+from typing import Any
+
+import network
+import tables
+
+import silvic_net_py as sn
+
+STEPS = 20
+
+
+def _model(kind: str, width: int, process_group: Any) -> Any:
+    import torch
+    from torch.distributed.device_mesh import DeviceMesh
+    from torch.distributed.fsdp import fully_shard
+
+    net = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(4)))
+    if kind == "DDP":
+        return torch.nn.parallel.DistributedDataParallel(net, process_group=process_group)
+    for module in (*net, net):
+        fully_shard(module, mesh=DeviceMesh.from_group(process_group, "cpu"))
+    return net
+
+
+def compare(group: sn.TcpCollective, rounds: int, on_loopback: bool = False) -> str:
+    """Measures, and returns Markdown."""
+    import torch
+    import torch.distributed as dist
+
+    import silvic_net_py.torch  # noqa: F401
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if on_loopback else network.DEVICE
+    os.environ["SILVIC_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"]
+    torch.set_num_threads(1)
+    (
+        free := sn.TcpCollective.bind("127.0.0.1" if on_loopback else network.address(group.rank))
+    ).close()
+    store = f"tcp://{group.broadcast_object(free.address)}"
+    dist.init_process_group("silvic", store, rank=group.rank, world_size=group.world_size)
+    backends = {name: dist.new_group(backend=name) for name in ("silvic", "gloo")}
+    steps, rows = STEPS if on_loopback else 2, []
+    for kind in ("DDP", "FSDP2"):
+        for width in (64, 1024 if on_loopback else 256):
+            models = [_model(kind, width, each) for each in backends.values()]
+            times: list[list[float]] = [[], []]
+            for _ in range(1 + rounds):  # of which the first warms up
+                for model, samples in zip(models, times, strict=True):
+                    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+                    group.barrier()
+                    start = time.perf_counter()
+                    for _ in range(steps):
+                        optimizer.zero_grad()
+                        model(torch.ones(32, width)).square().mean().backward()
+                        optimizer.step()
+                    samples.append(group.allreduce(time.perf_counter() - start, "max") / steps)
+            ours, gloo = (samples[1:] for samples in times)
+            medians = (tables.duration(sorted(each)[rounds // 2], "ms") for each in (ours, gloo))
+            rows.append(
+                [f"{kind}, 4 layers of {width}", *medians, f"{tables.paired_ratio(ours, gloo):.2f}"]
+            )
+    dist.destroy_process_group()
+    return tables.markdown(["ms a step", "silvic-net", "Gloo", "ours / Gloo"], *rows)
+
+
+if __name__ == "__main__":
+    print(sn.spawn(compare, 2, args=(9, True))[0])
