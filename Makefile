@@ -134,7 +134,7 @@ $(GOLANGCI):
 	touch $@
 
 .tools/aarch64/ready: | micromamba
-	CONDA_OVERRIDE_GLIBC=2.28 $(CONDA_CREATE) -p "$(CURDIR)/$(@D)" --platform linux-aarch64 --no-pyc python=3.11 numpy sysroot_linux-aarch64=2.28
+	CONDA_OVERRIDE_GLIBC=2.28 $(CONDA_CREATE) -p "$(CURDIR)/$(@D)" --platform linux-aarch64 --no-pyc python=3.13 numpy sysroot_linux-aarch64=2.28
 	touch $@
 
 .tools/impi/ready: | micromamba

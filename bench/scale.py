@@ -1,13 +1,17 @@
 """How long a large group takes to form, and how much memory a large call adds."""
 
+import os
+import resource
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import silvic_net_py as sn
 
 RANKS = 64
+THREADS = 1024
 
 
 def _form(base: sn.TcpCollective, transport: str) -> float:
@@ -34,6 +38,31 @@ def _extra_mebibytes(group: sn.TcpCollective, mebibytes: int) -> float:
     return (_resident("VmHWM") - before) / 1024
 
 
+def _as_threads(_: sn.TcpCollective, count: int) -> str:
+    """Forms a group whose ranks are threads of this process, and reduces on it."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    before, start = _resident("VmRSS"), time.perf_counter()
+    listeners = [sn.TcpCollective.bind("127.0.0.1") for _ in range(count)]
+    addresses = [listener.address for listener in listeners]
+
+    def join(rank: int) -> sn.TcpCollective:
+        return sn.TcpCollective.connect(listeners[rank], rank, addresses, "bench", transport="tcp")
+
+    with ThreadPoolExecutor(count) as pool:
+        groups = list(pool.map(join, range(count)))
+        formed = time.perf_counter()
+        sums = set(pool.map(lambda group: group.allreduce(group.rank), groups))
+    if sums != {count * (count - 1) // 2}:
+        raise AssertionError(f"the sums are {sums}")
+    return (
+        f"{count:,} ranks as threads of one process, over TCP, connect in {formed - start:.1f} s, "
+        f"and reduce one number in {time.perf_counter() - formed:.2f} s.\n"
+        f"Each takes {len(os.listdir('/proc/self/fd')) / count:.0f} descriptors and "
+        f"{(_resident('VmHWM') - before) / 1024 / count:.2f} MiB."
+    )
+
+
 def table() -> str:
     """Measures, and returns Markdown."""
     lines = ["| | Shared memory | TCP |", "|---|--:|--:|"]
@@ -47,4 +76,4 @@ def table() -> str:
         extra = (max(sn.spawn(_extra_mebibytes, 4, args=(size,), transport=t)) for t in transports)
         cells = " | ".join(f"{mebibytes:.1f}" for mebibytes in extra)
         lines.append(f"| MiB that an allreduce of {size} MiB adds to one of 4 ranks | {cells} |")
-    return "\n".join([*lines, ""])
+    return "\n".join([*lines, "", sn.spawn(_as_threads, 1, args=(THREADS,))[0], ""])

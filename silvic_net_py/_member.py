@@ -2,11 +2,12 @@
 
 import copy
 import functools
+import json
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
-from . import _native, _options, _shim, _stats
+from . import _doings, _native, _options, _shim, _stats
 from ._async import Future, Pending
 from ._errors import UsageError
 from ._native import log
@@ -55,6 +56,8 @@ class Member(_shim.Group):
         self._pending = Pending(self._number)
         self._children: weakref.WeakSet[Member] = weakref.WeakSet()  # that were split from it
         self._last_stats = _stats.fetch(self._number)
+        self._last_history = "[]"
+        _doings.answer_for(self)
         log.info("connected %s, with links %s", repr(self), self.stats().transports)
 
     @property
@@ -84,6 +87,11 @@ class Member(_shim.Group):
         assert stats is not None
         return stats
 
+    def history(self) -> list[_stats.Record]:
+        """This rank's last 1,024 collectives and messages, oldest first. Any thread may ask."""
+        rows = json.loads(_native.core.bridge_History(self._number) or self._last_history)
+        return [_stats.Record(*row) for row in rows]
+
     def abort(self, reason: str) -> None:
         """Ends the group, from any thread. The other ranks get an AbortedError with the reason."""
         _native.abort(self._number, str(reason))
@@ -94,6 +102,7 @@ class Member(_shim.Group):
         """Leaves the group, and releases all that it holds. May be called again."""
         if self._state != "closed" and self._handle.is_open():
             self._last_stats, self._state = self.stats(), "closed"
+            self._last_history = _native.core.bridge_History(self._number) or self._last_history
             self._handle.close()
             _native.forward_logs()
             self._pending.join()

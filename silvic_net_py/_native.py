@@ -98,10 +98,14 @@ def forward_logs() -> None:
         log.log(getattr(logging, record["Level"]), "%s", record["Message"])
 
 
+def c_string(text: str) -> str:
+    """A text without what C cannot take."""
+    return text.replace("\0", " ").encode(errors="replace").decode()
+
+
 def abort(handle: int, reason: str) -> None:
-    """Aborts a group, with a reason that is fit to be a C string."""
-    text = reason.replace("\0", " ").encode(errors="replace").decode()
-    core.bridge_Abort(handle, text, False)
+    """Aborts a group."""
+    core.bridge_Abort(handle, c_string(reason), False)
 
 
 def on_pause(handle: int, logs_pending: bool = False) -> None:

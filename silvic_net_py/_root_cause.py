@@ -3,7 +3,7 @@
 import math
 import time
 
-from ._errors import AbortedError, CollectiveError, PeerLostError
+from ._errors import AbortedError, CollectiveError, MismatchError, PeerLostError
 
 # How long the user's own exception may take to arrive, after the errors that it brought about.
 _GRACE = 2.0
@@ -48,5 +48,12 @@ class Failures:
     def root_cause(self) -> BaseException:
         """The user's own exception, else a death, else the first collective error."""
         # The driver's response to a failure is itself an abort.
-        collective = sorted(self._collective, key=lambda error: isinstance(error, AbortedError))
+        # And after a mismatch, the odd rank's own traceback shows the call that differs.
+        collective = sorted(
+            self._collective,
+            key=lambda e: (
+                isinstance(e, AbortedError),
+                not (isinstance(e, MismatchError) and e.rank == e.peer),
+            ),
+        )
         return [*self._own, *self._deaths, *collective][0]

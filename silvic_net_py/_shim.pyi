@@ -19,6 +19,7 @@ class Group:
     # An adapter sets this for Gloo's manners: shapes need not agree where sizes do, and a tensor
     # can be resized after an async call.
     _like_gloo: bool
+    _caller: int  # the thread that last made a call
     _writing: Any  # the array, or the general path's records, that the blocking call writes to
 
     def _submit(

@@ -29,6 +29,25 @@ class Stats:
     wire_bytes_sent: int = 0
 
 
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """A collective or a message in a group's history.
+
+    Attributes:
+        number: The collective's, or None for a message.
+        description: Such as "allreduce(sum, float64[7])".
+        started: In seconds since the epoch.
+        seconds: How long it took, or None if it is unfinished.
+        seconds_waiting: The part of its time in which nothing could move.
+    """
+
+    number: int | None
+    description: str
+    started: float
+    seconds: float | None
+    seconds_waiting: float
+
+
 def fetch(handle: int) -> Stats | None:
     """A group's figures, unless it is closed."""
     if not (text := _native.core.bridge_Stats(handle)):

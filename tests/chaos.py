@@ -1,4 +1,4 @@
-"""Seeded trials that kill, freeze, delay, abort or diverge a random rank at a random moment."""
+"""Seeded trials that kill, freeze, delay, abort or diverge random ranks at a random moment."""
 
 import argparse
 import collections
@@ -37,6 +37,8 @@ class Trial:
     moment: int  # the number of calls before the fault
     jitter: float  # and the further seconds before a signal
     script: list
+    in_child: bool  # the calls are on a group that was split off, with the ranks in reverse
+    second: tuple | None  # another rank, and the signal that it gets soon after the first
 
     @classmethod
     def draw(cls, seed):
@@ -52,22 +54,33 @@ class Trial:
         script[(moment + (fault != "diverge")) % 6] = calls.draw(
             dice, world, MODES[mode], calls.COLLECTIVES
         )
+        victim, *others = dice.sample(range(world), world)
+        second = others[0], dice.choice([signal.SIGKILL, signal.SIGSTOP])
         return cls(
             world=world,
             mode=mode,
             hosts=[dice.randrange(spread) for spread in [dice.choice([1, 3, 8])] * world],
             fault=fault,
-            victim=dice.randrange(world),
+            victim=victim,
             moment=moment,
             jitter=dice.uniform(0, 0.003),
             script=script,
+            in_child=mode != "ring" and dice.random() < 0.25,
+            second=second
+            if fault in ("kill", "freeze") and world > 2 and dice.random() < 0.4
+            else None,
         )
 
     def bind(self, rank):
         return sn.TcpCollective.bind(f"127.0.0.{1 + self.hosts[rank]}")
 
-    def work(self, group):
+    def process_of(self, rank):
+        """Also the rank of a process."""
+        return self.world - 1 - rank if self.in_child else rank
+
+    def work(self, parent):
         """Makes the script's calls, over and over, and checks every result that it gets."""
+        group = parent.split(0, -parent.rank) if self.in_child else parent
         script = [call.prepare(group) for call in self.script]
         group.barrier()
         if self.fault == "late":
@@ -93,26 +106,38 @@ class Trial:
     def run(self):
         """Returns the seconds from the fault to the last survivor's error."""
         options = MODES[self.mode] | (
-            {"heartbeat_timeout": LIMIT} if self.fault == "freeze" else {}
+            {"heartbeat_timeout": LIMIT} if self.fault == "freeze" or self.second else {}
         )
         with Ranks(self.work, self.world, bind=self.bind, **options) as ranks:
-            assert ranks.hear(self.victim) is None
+            victim = self.process_of(self.victim)
+            assert ranks.hear(victim) is None
             struck = time.monotonic()
             if self.fault in ("kill", "freeze", "pause"):
                 time.sleep(self.jitter)
                 number = signal.SIGKILL if self.fault == "kill" else signal.SIGSTOP
-                struck = ranks.signal(self.victim, number)
+                struck = ranks.signal(victim, number)
+            if self.second:
+                time.sleep(10 * self.jitter)
+                ranks.signal(self.process_of(self.second[0]), self.second[1])
             if self.fault == "pause":
                 time.sleep(50 * self.jitter)
-                ranks.signal(self.victim, signal.SIGCONT)
+                ranks.signal(victim, signal.SIGCONT)
             if FAULTS[self.fault] is None:
                 ranks.values()
                 return 0
-            tie = self.fault == "diverge" and self.world == 2
-            absent = None if self.fault in ("diverge", "abort") else self.victim
-            return (
-                ranks.blame(FAULTS[self.fault], None if tie else self.victim, but=absent) - struck
-            )
+            return self.check_blame(ranks) - struck
+
+    def check_blame(self, ranks):
+        """Checks that every survivor names a rank at fault, and returns when the last did."""
+        at_fault = {self.victim, self.second[0]} if self.second else {self.victim}
+        absent = () if self.fault in ("diverge", "abort") else at_fault
+        if self.fault == "diverge" and self.world == 2:
+            at_fault = {None}
+        outcomes = {r: ranks.hear(self.process_of(r)) for r in range(self.world) if r not in absent}
+        for rank, outcome in outcomes.items():
+            assert type(outcome.error) is FAULTS[self.fault], outcomes
+            assert outcome.error.rank == rank and outcome.error.peer in at_fault, outcomes
+        return max(outcome.at for outcome in outcomes.values())
 
 
 def main():
@@ -124,7 +149,7 @@ def main():
     for count, seed in enumerate(range(flags.seed, flags.seed + flags.trials), 1):
         trial = Trial.draw(seed)
         try:
-            delays[trial.fault].append(trial.run())
+            delays[trial.fault + ", and a second fault" * bool(trial.second)].append(trial.run())
         except Exception as error:
             failed += 1
             print(f"FAILED; repeat with `make chaos SEED={seed} TRIALS=1`\n{trial}\n{error!r}")
@@ -133,7 +158,7 @@ def main():
     for fault, seconds in sorted(delays.items()):
         median, longest = 1000 * statistics.median(seconds), 1000 * max(seconds)
         known = f", known to all in {median:.0f} ms (median), {longest:.0f} ms (longest)"
-        print(f"{fault}: {len(seconds)} trials{known if FAULTS[fault] else ''}")
+        print(f"{fault}: {len(seconds)} trials{known if longest else ''}")
     print(f"{flags.trials - failed} passed, {failed} failed")
     raise SystemExit(failed > 0)
 

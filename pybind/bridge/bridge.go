@@ -102,6 +102,27 @@ func Stats(handle int64) string {
 	return ""
 }
 
+// History returns a group's records as JSON, each a list of the fields of Python's own; or nothing if it is closed.
+func History(handle int64) string {
+	defer recoverPanic(nil)
+	g, ok := formed(handle)
+	if !ok {
+		return ""
+	}
+	rows := [][5]any{}
+	for _, r := range g.History() {
+		row := [5]any{nil, r.Description, float64(r.Started.UnixMicro()) / 1e6, nil, r.Waiting.Seconds()}
+		if r.Number > 0 {
+			row[0] = r.Number
+		}
+		if r.Finished {
+			row[3] = r.Took.Seconds()
+		}
+		rows = append(rows, row)
+	}
+	return encode(rows)
+}
+
 // Close closes a listener or a group, and forgets its handle.
 func Close(handle int64) {
 	defer recoverPanic(nil)

@@ -86,6 +86,7 @@ type group struct {
 	err                   error
 	*engine.TCPCollective // which stays nil on a rank that joins no group in a split
 	outcomes              outcomes
+	answers               chan string
 	paused                sync.Map // of engine.MessageProgress, by the number that its request holds
 }
 
@@ -159,7 +160,7 @@ func Place(handle int64) string {
 
 func form(join func(context.Context) (*engine.TCPCollective, error)) (handle int64) {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	g := &group{cancel: cancel, settled: make(chan struct{}), outcomes: outcomes{arrived: make(chan struct{}, 1)}}
+	g := &group{cancel: cancel, settled: make(chan struct{}), answers: make(chan string, 1), outcomes: outcomes{arrived: make(chan struct{}, 1)}}
 	g.handle = store(g)
 	go func() {
 		defer close(g.settled)
@@ -168,7 +169,9 @@ func form(join func(context.Context) (*engine.TCPCollective, error)) (handle int
 				g.err = panicError(p)
 			}
 		}()
-		g.TCPCollective, g.err = join(ctx)
+		if g.TCPCollective, g.err = join(ctx); g.TCPCollective != nil {
+			g.SetDoings(doingsOf(g.handle, g.answers))
+		}
 	}()
 	return g.handle
 }

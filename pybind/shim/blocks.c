@@ -81,6 +81,7 @@ static PyObject *run(PyObject *group, silvic_request *request, int wanted) {
 
 static PyObject *run_on(PyObject *group, silvic_request *request, PyObject *list, int wanted) {
 	Parts parts;
+	((Group *)group)->caller = PyThread_get_thread_ident();
 	PyObject *blocks = silvic_hold_parts(list, &parts, request) ? run(group, request, wanted) : NULL;
 	silvic_let_go_of_parts(&parts);
 	return blocks;

@@ -71,6 +71,7 @@ PyObject *silvic_submit_many(PyObject *group, PyObject *args) {
 	PyObject *arrays, *dtypes;
 	Parts parts;
 	if (!PyArg_ParseTuple(args, "LbbLLO!S", &r.id, &r.kind, &r.op, &r.layout, &r.root, &PyList_Type, &arrays, &dtypes)) return NULL;
+	((Group *)group)->caller = PyThread_get_thread_ident();
 	r.dtypes = (silvic_span){(uintptr_t)PyBytes_AsString(dtypes), PyBytes_Size(dtypes)};
 	int status = silvic_hold_parts(arrays, &parts, &r) ? silvic_run(&r) : SILVIC_RAISED;
 	silvic_let_go_of_parts(&parts);

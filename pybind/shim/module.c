@@ -29,6 +29,7 @@ static PyMemberDef group_members[] = {
     {"_async_pending", T_LONGLONG, offsetof(Group, async_pending)},
     {"_checks_pending", T_LONGLONG, offsetof(Group, checks_pending)},
     {"_like_gloo", T_BOOL, offsetof(Group, like_gloo)},
+    {"_caller", T_ULONG, offsetof(Group, caller)},
     {"_writing", T_OBJECT, offsetof(Group, writing)},
     {0},
 };

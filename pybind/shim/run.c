@@ -1,6 +1,7 @@
 // Takes a request into the engine, and sees it through. Every collective and message passes here.
 #include "shim.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -83,7 +84,8 @@ int silvic_run(silvic_request *request) {
 }
 
 // Runs a request on arrays, without their shapes if the group does not compare those.
-int silvic_run_on_arrays(const Group *group, silvic_request *request) {
+int silvic_run_on_arrays(Group *group, silvic_request *request) {
+	group->caller = (unsigned long)pthread_self();
 	if (group->like_gloo) request->shape = request->out_shape = (silvic_span){0};
 	return silvic_run(request);
 }

@@ -15,6 +15,7 @@ typedef struct {
 	long long handle, world_size;
 	long long async_pending;  // async calls and messages that are unfinished
 	long long checks_pending; // those of them whose buffers a later collective must be checked against
+	unsigned long caller;     // the thread that last made a call
 	char like_gloo;           // shapes need not agree, where sizes do
 	PyObject *writing;        // what the blocking call writes to, or NULL; it is let go as that call ends
 } Group;
@@ -36,7 +37,7 @@ int silvic_pause_is_due(void);
 int silvic_pause(silvic_request *request);
 int silvic_finish(silvic_request *request, int status);
 int silvic_run(silvic_request *request);
-int silvic_run_on_arrays(const Group *group, silvic_request *request);
+int silvic_run_on_arrays(Group *group, silvic_request *request);
 PyObject *silvic_raise(PyObject *group, const silvic_request *request, int status);
 silvic_span silvic_span_of(const Py_buffer *view);
 PyObject *silvic_calls_made(PyObject *module, PyObject *unused);

@@ -15,6 +15,7 @@ from .. import _options, _registry
 from .._collective import TcpCollective
 from .._errors import RendezvousError, UsageError
 from .._rendezvous import Connecting, Forming, Listener
+from .._stats import Record, Stats
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +102,15 @@ def join(_actor: object, attempt: Attempt, rank: int, addresses: list[str], toke
         if membership.group is None and membership.forming.poll():
             membership.group = _registry.groups[attempt.name] = TcpCollective(membership.forming)
         return membership.group is not None
+
+
+def report(_actor: object, attempt: Attempt) -> tuple[Stats, list[Record], float] | None:
+    """This rank's figures and history, and the time on its clock. None if it has no group."""
+    with _lock:
+        membership = _find(attempt)
+    if membership is None or membership.group is None:
+        return None
+    return membership.group.stats(), membership.group.history(), time.time()
 
 
 def was_member(_actor: object, attempt: Attempt) -> bool:

@@ -2,18 +2,28 @@
 
 import contextlib
 import dataclasses
+import json
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Self
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from .. import _options
-from .._errors import CollectiveError, RendezvousError, SilvicError, UsageError, summarize
+from .._errors import (
+    CollectiveError,
+    PeerLostError,
+    RendezvousError,
+    SilvicError,
+    UsageError,
+    summarize,
+)
 from .._root_cause import Failures
-from . import _actor
+from . import _actor, _insight
 
 # How long the driver waits for an actor that may be busy to act on an abort or a close.
 _BRIEFLY = 1.0
@@ -22,6 +32,8 @@ _BRIEFLY = 1.0
 _HEAD_START = 0.5
 # How long after its deadline a rank's own account of a failed set-up may take to arrive.
 _REPORT_WITHIN = 3.0
+# How long a busy actor may keep its figures and its history waiting.
+_INSIGHT_WITHIN = 10.0
 
 Actor = Any
 Ref = Any
@@ -133,6 +145,42 @@ class Job:
         if failures:
             raise failures.root_cause()
         return results
+
+    def stats(self) -> _insight.JobStats:
+        """Every rank's figures, and the rank that the others waited for, if one stands out.
+
+        A sync actor answers between its own tasks. If one stays busy for 10 s, this raises
+        TimeoutError and leaves the group as it is.
+        """
+        stats, histories, _ = self._reports()
+        return _insight.JobStats(stats, _insight.straggler(histories))
+
+    def timeline(self, path: str | os.PathLike[str]) -> None:
+        """Writes all ranks' histories as a Chrome trace. It waits for actors as `stats` does."""
+        _, histories, now = self._reports()
+        Path(path).write_text(json.dumps(_insight.trace(histories, now)))
+
+    def _reports(self) -> list[list[Any]]:
+        """Each field of the ranks' reports, by rank."""
+        if self._closed:
+            raise UsageError(
+                "the job is closed, and its ranks' figures are gone: ask before you close it"
+            )
+        refs, reports = self._tell_all(_actor.report), []
+        _, busy = ray.wait(refs, num_returns=len(refs), timeout=_INSIGHT_WITHIN)
+        if ranks := [str(rank) for rank, ref in enumerate(refs) if ref in busy]:
+            raise TimeoutError(
+                f"rank {', rank '.join(ranks[:8])} did not answer within {_INSIGHT_WITHIN:g} s: "
+                "a sync actor answers only between its own tasks, and one with max_concurrency=2 "
+                "at any time"
+            )
+        for rank, ref in enumerate(refs):
+            with contextlib.suppress(RayActorError, OutOfMemoryError):
+                if report := ray.get(ref):
+                    reports.append(report)
+                    continue
+            raise PeerLostError(f"rank {rank} was lost with its figures: its actor died", peer=rank)
+        return [list(field) for field in zip(*reports, strict=True)]
 
     def reconnect(self, actors: Iterable[Actor]) -> None:
         """Gives this job a new group, of any mix of survivors and new actors.

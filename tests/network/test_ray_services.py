@@ -122,9 +122,7 @@ def test_run_waits_for_the_nodes_of_an_autoscaler(version, tmp_path):
         "--num-cpus=0", f"--autoscaling-config={tmp_path / 'config.json'}", **variables
     ) as drive:
         if version == 1:
-            drive(
-                "assert sn.ray.run(lambda group: group.allreduce(1), 2, connect_timeout=120) == [2, 2]"
-            )
+            drive("assert sn.ray.run(lambda group: group.allreduce(1), 2) == [2, 2]")
         else:  # whose nodes the fake provider does not bring up
             drive("pytest.raises(sn.RendezvousError, sn.ray.run, print, 3, connect_timeout=5)")
 

@@ -9,6 +9,7 @@ import (
 
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/schedule"
@@ -44,6 +45,7 @@ type Config struct {
 	Links     *link.Table
 	Watch     *watch.Watch
 	Bell      *link.Bell // rung for each notice, and each new link
+	History   *history.Log
 	Home      wait.Home
 	MaxGather int64
 }
@@ -53,6 +55,7 @@ type Runner struct {
 	topology schedule.Topology
 	links    *link.Table
 	watch    *watch.Watch
+	history  *history.Log
 	memory   memory
 	writer   frame.Writer
 	reader   frame.Reader
@@ -75,13 +78,15 @@ type cachedRound struct {
 
 // position is how far the current call has got.
 type position struct {
-	plan      *call.Plan
-	turn      uint64
-	buffers   [schedule.Blocks][]byte
-	undivided []byte        // what is left of the sums of a mean
-	dtype     reduce.DType  // of those
-	sequel    func(*Runner) // follows the schedule, and may start another
-	halted    bool          // the call cannot complete, and awaits the notice that says why
+	plan         *call.Plan
+	turn         uint64
+	entry        uint64        // in the history
+	waitedBefore time.Duration // in earlier calls
+	buffers      [schedule.Blocks][]byte
+	undivided    []byte        // what is left of the sums of a mean
+	dtype        reduce.DType  // of those
+	sequel       func(*Runner) // follows the schedule, and may start another
+	halted       bool          // the call cannot complete, and awaits the notice that says why
 
 	nextRound     int
 	moreRounds    bool
@@ -112,7 +117,7 @@ func NewRunner(config Config) (*Runner, error) {
 	if err != nil {
 		return nil, fmt.Errorf("mapping scratch memory: %w", err)
 	}
-	r := &Runner{topology: config.Topology, links: config.Links, watch: config.Watch}
+	r := &Runner{topology: config.Topology, links: config.Links, watch: config.Watch, history: config.History}
 	r.memory.whole = whole
 	take := func(size int) (part []byte) {
 		part, whole = whole[:size], whole[size:]
@@ -151,7 +156,8 @@ func (r *Runner) Run(plan *call.Plan) State {
 	defer runtime.UnlockOSThread()
 	defer reduce.EnterDefaultMode().Restore()
 
-	if r.plan == nil {
+	isNew := r.plan == nil
+	if isNew {
 		r.begin(plan)
 		// Through shared memory, a look at the clock takes as long as a send; and the peer is waiting for that.
 		if r.topology.Shared && len(r.round.Sends) > 0 {
@@ -159,16 +165,21 @@ func (r *Runner) Run(plan *call.Plan) State {
 		}
 	}
 	entered := watch.Monotonic()
-	r.waiter.enter(entered)
+	if r.waiter.enter(entered); isNew {
+		r.entry, r.waitedBefore = r.history.Begin(history.Collective, &plan.Description, wire.Nobody, entered), r.waiter.total
+	}
 	state := r.loop()
 	now := watch.Monotonic()
 	r.totals.InCalls += now - entered
 	r.totals.Waiting, r.totals.WireBytesSent = r.waiter.total, r.writer.WireBytes
-	if state == Completed {
-		r.totals.Calls++
-		r.watch.Leave(now)
-		r.position = position{}
+	if state != Completed {
+		r.history.Update(r.entry, r.waiter.total-r.waitedBefore, 0)
+		return state
 	}
+	r.totals.Calls++
+	r.history.Update(r.entry, r.waiter.total-r.waitedBefore, now)
+	r.watch.Leave(now)
+	r.position = position{}
 	return state
 }
 

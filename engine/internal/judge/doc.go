@@ -41,6 +41,9 @@
 //	for _, rank := range out.Dials {
 //		go dial(rank)
 //	}
+//	if out.Asked {
+//		go answer() // which calls m.Answer
+//	}
 //	callTickAt(out.Deadline)
 //
 // Only Tick concludes an inquiry. New evidence moves the deadline to the present, so a burst of messages is weighed

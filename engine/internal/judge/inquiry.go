@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -166,6 +167,7 @@ func (m *Machine) Slow(at Moment, subject Subject, waited time.Duration) {
 func (m *Machine) Resumed(subject Subject) { m.inquiries[subject] = nil }
 
 func (m *Machine) explainWait(subject Subject, waited time.Duration, report func(wire.Notice)) {
+	var askedAt time.Duration
 	m.openInquiry(subject, waited, func(tally *wire.Tally, age time.Duration) bool {
 		if tally == nil {
 			return false
@@ -173,6 +175,14 @@ func (m *Machine) explainWait(subject Subject, waited time.Duration, report func
 		notice, certain := m.evidence(tally, waited).blameStall(m.config.Rank, subject)
 		if !certain && age < min(max(waited/4, minResumeWithin), maxResumeWithin) {
 			return false
+		}
+		if notice.Cause == wire.Timeout && notice.Culprit != wire.Nobody {
+			askedAt = cmp.Or(askedAt, m.at.Now)
+			text, known := m.doingsOf(notice.Culprit)
+			if !known && m.at.Now-askedAt < askOnceIn {
+				return false
+			}
+			notice.Text += text
 		}
 		report(notice)
 		return true

@@ -51,6 +51,7 @@ type Output struct {
 	Warnings []string
 	Notices  []wire.Notice // that are new, and may change a verdict
 	Dials    []int         // ranks to make a control connection to; Attach or Unanswered must follow
+	Asked    bool          // another rank wants to know what this one is doing; Answer should follow
 	Deadline time.Duration // when Tick is next due, which may be at once
 }
 
@@ -66,13 +67,14 @@ type Machine struct {
 	gap           gap
 	notices       []wire.Notice // in order of arrival, at most one for each culprit and departure
 	rollCall      rollCall
+	answers       map[int]doings // by rank
 	inquiries     [subjects]*inquiry
 	nextReview    time.Duration // of the inquiries, and of a tally that is held
 }
 
 // New returns a Machine with no neighbours. Its first Tick is due at once.
 func New(config Config) *Machine {
-	return &Machine{config: config, rollCall: rollCall{published: map[int32]uint32{}}}
+	return &Machine{config: config, rollCall: rollCall{published: map[int32]uint32{}}, answers: map[int]doings{}}
 }
 
 // Receive handles a message that wire.ReadMessage accepted.
@@ -86,6 +88,10 @@ func (m *Machine) Receive(at Moment, from Conn, message wire.Message) {
 		m.spread(message, from)
 	case wire.Tally:
 		m.receiveTally(message, from)
+	case wire.Question:
+		m.question(message.Rank, from)
+	case wire.Answer:
+		m.spreadAnswer(message, from)
 	}
 }
 

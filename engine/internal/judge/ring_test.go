@@ -21,6 +21,7 @@ type ring struct {
 	ranks    []*node
 	now      time.Duration
 	latency  time.Duration
+	delay    func() time.Duration // stands in for the latency, if set
 	events   eventQueue
 	sequence int
 	sent     int // messages
@@ -35,6 +36,7 @@ type node struct {
 	position   Position
 	finishedAt time.Duration
 	tickAt     time.Duration
+	mute       bool // it never says what it is doing
 	down       bool // killed, closed or frozen
 
 	verdict  *wire.Notice // the first that failed its unfinished turn, which is what its user sees
@@ -44,6 +46,7 @@ type node struct {
 type endpoint struct {
 	node *node
 	conn Conn
+	last time.Duration // when the latest message arrives
 }
 
 func newRing(world int, latency time.Duration) *ring {
@@ -69,7 +72,7 @@ func newRing(world int, latency time.Duration) *ring {
 // connect makes a control connection to a rank further round the ring.
 func (n *node) connect(next *node) {
 	here, there := Conn(len(n.ends)), Conn(len(next.ends))
-	n.ends, next.ends = append(n.ends, endpoint{next, there}), append(next.ends, endpoint{n, here})
+	n.ends, next.ends = append(n.ends, endpoint{node: next, conn: there}), append(next.ends, endpoint{node: n, conn: here})
 	n.input(func(m *Machine, at Moment) { m.Attach(at, next.machine.config.Rank, Next, heartbeat) })
 	next.input(func(m *Machine, at Moment) { m.Attach(at, n.machine.config.Rank, Previous, heartbeat) })
 }
@@ -119,6 +122,9 @@ func (n *node) input(give func(*Machine, Moment)) {
 			m.Receive(at, from, message)
 		})
 	}
+	if out.Asked && !n.mute {
+		r.schedule(r.now+ms, func() { n.input(func(m *Machine, at Moment) { m.Answer(at, "; it computes") }) })
+	}
 	for _, rank := range out.Dials {
 		n.dial(rank)
 	}
@@ -139,7 +145,12 @@ func (n *node) input(give func(*Machine, Moment)) {
 
 func (n *node) transmit(conn Conn, arrive func(*Machine, Moment, Conn)) {
 	far := n.ends[conn]
-	n.ring.schedule(n.ring.now+n.ring.latency, func() {
+	delay := n.ring.latency
+	if n.ring.delay != nil {
+		delay = n.ring.delay()
+	}
+	n.ends[conn].last = max(far.last, n.ring.now+delay) // a connection keeps its order
+	n.ring.schedule(n.ends[conn].last, func() {
 		far.node.input(func(m *Machine, at Moment) { arrive(m, at, far.conn) })
 	})
 }

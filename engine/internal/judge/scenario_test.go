@@ -181,8 +181,13 @@ func TestAStallNamesTheRankThatHoldsUpTheRest(t *testing.T) {
 	runScenarios(t, map[string]scenario{
 		"late rank": {
 			script: []step{at(0, all, enter(5), leave), at(0, on(0, 1, 3), enter(5)), at(2000, on(0, 1, 3), stalled(timeout))},
-			want: &outcome{wire.Timeout, 2, 2, 2002 * ms, 2010 * ms,
-				"rank 2 (h2:1) is alive but has not started call 2; it finished call 1 2.0 s ago"},
+			want: &outcome{wire.Timeout, 2, 2, 2002 * ms, 2015 * ms,
+				"rank 2 (h2:1) is alive but has not started call 2; it finished call 1 2.0 s ago; the others wait in " +
+					"allreduce(none, bytes[5]); it computes"},
+		},
+		"a late rank that cannot say what it is doing": {
+			script: []step{at(0, on(0, 1, 3), enter(5)), at(0, on(2), func(n *node) { n.mute = true }), at(2000, on(0), stalled(timeout))},
+			want:   &outcome{wire.Timeout, 2, 1, 3000 * ms, 3040 * ms, "rank 2 (h2:1) is alive"},
 		},
 		"frozen before its heartbeat is missed": {
 			script: []step{at(0, all, enter(5)), at(0, on(2), freeze), at(2000, on(0), stalled(timeout))},
@@ -194,7 +199,7 @@ func TestAStallNamesTheRankThatHoldsUpTheRest(t *testing.T) {
 			},
 			want: &outcome{wire.PeerLost, 2, 1, 2000 * ms, 2040 * ms, "does not answer"},
 			warnings: []string{"rank 0 is still waiting in call 1: rank 2 (h2:1) is alive but has not started call 1; " +
-				"it has made no call since it joined 1.0 s ago"},
+				"it has made no call since it joined 1.0 s ago; the others wait in allreduce(none, bytes[5]); it computes"},
 		},
 		"held up inside the call": {
 			script: []step{at(0, all, enter(5)), at(0, on(0, 1, 2), await(3, 0)), at(2000, on(0), stalled(timeout))},
@@ -210,7 +215,7 @@ func TestAStallNamesTheRankThatHoldsUpTheRest(t *testing.T) {
 		"a slow call only warns": {
 			script: []step{at(0, on(0, 1), enter(5)), at(2000, on(1), slow(timeout))},
 			warnings: []string{"rank 1 is still waiting in call 1: rank 2 (h2:1) is alive but has not started call 1; " +
-				"it has made no call since it joined 2.0 s ago; also late: rank 3 (h3:1)"},
+				"it has made no call since it joined 2.0 s ago; also late: rank 3 (h3:1); the others wait in allreduce(none, bytes[5]); it computes"},
 		},
 	})
 }
@@ -221,11 +226,11 @@ func TestAStalledMessageIsTracedToTheEndOfItsChain(t *testing.T) {
 	runScenarios(t, map[string]scenario{
 		"a rank in its own code": {
 			script: append(slices.Clone(chain), at(2000, on(0), stalled(timeout))),
-			want:   &outcome{wire.Timeout, 3, 1, 2004 * ms, 2010 * ms, "rank 1 awaits tag 7 from rank 2; rank 2 awaits tag 7 from rank 3"},
+			want:   &outcome{wire.Timeout, 3, 1, 2004 * ms, 2015 * ms, "rank 1 awaits tag 7 from rank 2; rank 2 awaits tag 7 from rank 3"},
 		},
 		"a rank whose receives keep completing": {
 			script: append(slices.Clone(chain), at(0, on(1), func(n *node) { n.position.Wait.Age = 100 * ms }), at(2000, on(0), stalled(timeout))),
-			want:   &outcome{wire.Timeout, 1, 1, 2004 * ms, 2010 * ms, "rank 1 (h1:1) is alive but has not made the matching call"},
+			want:   &outcome{wire.Timeout, 1, 1, 2004 * ms, 2015 * ms, "rank 1 (h1:1) is alive but has not made the matching call"},
 		},
 		"a frozen rank": {
 			script: append(slices.Clone(chain), at(0, on(3), freeze), at(2000, on(0), stalled(timeout))),
@@ -249,16 +254,4 @@ func TestAStalledMessageIsTracedToTheEndOfItsChain(t *testing.T) {
 			want:   &outcome{wire.PeerLost, 4, 1, 1001 * ms, 1001 * ms, "rank 4 (h4:1) is gone"},
 		},
 	})
-}
-
-func BenchmarkRollCallOf1024Ranks(b *testing.B) {
-	for b.Loop() {
-		r := newRing(1024, 10*time.Microsecond)
-		for _, n := range r.ranks[1:] {
-			enter(5)(n)
-			stalled(time.Minute)(n)
-		}
-		r.runUntil(time.Second)
-		require.Equal(b, 0, r.ranks[512].verdict.Culprit)
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -71,7 +72,7 @@ func (e *evidence) blameStall(rank int, subject Subject) (notice wire.Notice, ce
 			return e.blameInside(), false
 		default:
 			if busy := slices.DeleteFunc(slices.Clone(late), e.waitsForMessage); len(busy) > 0 {
-				return e.timeout(busy[0], e.describeLate(busy, lateParty), chain), true
+				return e.timeout(busy[0], e.describeLate(busy, lateParty)+"; the others wait in "+call.Format(party.Call), chain), true
 			}
 			chain = append(chain, fmt.Sprintf("rank %d waits in call %d for rank %d", rank, party.Call.Number, late[0]))
 			rank = late[0]

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
@@ -73,7 +74,7 @@ func FuzzMessageFrames(f *testing.F) {
 		b, err := New(0, 2)
 		require.NoError(t, err)
 		defer b.Close(io.EOF)
-		b.Watch = w
+		b.Watch, b.History = w, new(history.Log)
 		p := b.peer(1)
 		p.in = &replay{data: stream}
 		p.out, _ = link.NewLoop()

@@ -1,6 +1,7 @@
 package mailbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wait"
 	"silvic-net/engine/internal/watch"
@@ -21,6 +23,7 @@ type Config struct {
 	Dial      func(peer int) // starts to make a link, and returns at once
 	Timeout   func() time.Duration
 	Fail      func() // ends the group over the watch's fault, which closes the mailbox
+	History   *history.Log
 	Home      wait.Home
 	RingOnly  bool
 	MaxObject int64
@@ -198,11 +201,12 @@ func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 		return err
 	}
 	b.posted++
+	now := watch.Monotonic()
 	if send != nil {
-		b.unfinished = append(b.unfinished, &x.send)
+		b.begin(&x.send, history.Send, now)
 	}
 	if receive != nil {
-		b.unfinished = append(b.unfinished, &x.receive)
+		b.begin(&x.receive, history.Receive, now)
 	}
 	defer b.Watch.RecoverPanic()
 	// A send could succeed without its receiver, and must not where the group has ended or that rank has left.
@@ -215,7 +219,16 @@ func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 	return nil
 }
 
+func (b *Mailbox) begin(r *request, role history.Role, now time.Duration) {
+	head := r.contents.head(r.tag)
+	r.started, r.entry, b.unfinished = now, b.History.Begin(role, &head, r.peer, now), append(b.unfinished, r)
+}
+
 func (b *Mailbox) finish(r *request) {
+	if b.ending == nil {
+		now := watch.Monotonic()
+		b.History.Update(r.entry, cmp.Or(r.moving, now)-r.started, now)
+	}
 	if i := slices.Index(b.unfinished, r); i >= 0 {
 		b.unfinished = slices.Delete(b.unfinished, i, i+1)
 	}

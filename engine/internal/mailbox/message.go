@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
 )
@@ -34,6 +35,27 @@ func (c contents) length() int { return int(c.count) * c.dtype.Size() }
 
 func (c contents) fits(other contents) bool { return c == other || c.object && other.object }
 
+// head describes a message as its first frame does.
+func (c contents) head(tag int) wire.Call {
+	head := wire.Call{Kind: wholeFrame, DType: c.dtype, Root: uint32(tag), Count: c.count, Digest: c.digest}
+	if c.object {
+		head.Op = reduce.Op(1)
+	}
+	return head
+}
+
+func contentsOf(head *wire.Call) contents {
+	return contents{head.Op != 0, head.DType, head.Count, head.Digest}
+}
+
+// Format shows a message of the history.
+func Format(e *history.Entry) string {
+	if e.Role == history.Send {
+		return contentsOf(&e.Call).format("send", "dest", int(e.Peer), int(e.Call.Root))
+	}
+	return contentsOf(&e.Call).format("recv", "source", int(e.Peer), int(e.Call.Root))
+}
+
 // format shows a send or a receive as its caller wrote it.
 func (c contents) format(verb, role string, peer, tag int) string {
 	if c.object {
@@ -59,6 +81,9 @@ type request struct {
 	matched  bool   // a receive has its message
 	id       uint64 // of a send's offer
 	unsent   int    // bytes of an offer
+
+	entry           uint64        // in the history
+	started, moving time.Duration // by watch.Monotonic; the second is when the pieces of an offer began, or 0
 
 	since        time.Duration // by the watch's clock, the first review since it last moved; or 0
 	warned       bool

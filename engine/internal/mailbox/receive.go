@@ -7,6 +7,7 @@ import (
 
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -78,6 +79,7 @@ func (b *Mailbox) match(p *peer, a *arrival, r *request) {
 	default:
 		p.small = slices.DeleteFunc(p.small, func(other *arrival) bool { return other == a })
 		p.accept(a, r.data)
+		r.moving = watch.Monotonic()
 	}
 }
 
@@ -181,7 +183,7 @@ func (b *Mailbox) takeHeader(p *peer) error {
 
 // takeMessage handles the header of a whole message or an offer.
 func (b *Mailbox) takeMessage(p *peer, head *wire.Call, payload uint64) error {
-	c, tag, whole := contents{head.Op != 0, head.DType, head.Count, head.Digest}, int(head.Root), head.Kind == wholeFrame
+	c, tag, whole := contentsOf(head), int(head.Root), head.Kind == wholeFrame
 	switch length := c.length(); {
 	case c.dtype.Size() == 0 || c.count > wire.MaxBlock || tag > math.MaxInt32 || whole != (head.Number == 0):
 		return frame.MalformedError("the header of no message")

@@ -89,6 +89,7 @@ func (b *Mailbox) review() {
 	now, first := b.Watch.Now(), map[line]*request{}
 	var oldest, blocking *request
 	for _, r := range b.unfinished {
+		b.History.Update(r.entry, cmp.Or(r.moving, watch.Monotonic())-r.started, 0)
 		l := line{r.peer, r.tag, r.sends}
 		if first[l] == nil {
 			first[l], r.since = r, cmp.Or(r.since, now)

@@ -6,7 +6,7 @@ import (
 
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/link"
-	"silvic-net/engine/internal/reduce"
+	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -64,11 +64,7 @@ func (b *Mailbox) startSend(r *request) {
 
 // announce queues a message, whole or as an offer.
 func (p *peer) announce(r *request) {
-	c, length := r.contents, r.contents.length()
-	head := wire.Call{Kind: wholeFrame, DType: c.dtype, Root: uint32(r.tag), Count: c.count, Digest: c.digest}
-	if c.object {
-		head.Op = reduce.Op(1)
-	}
+	head, length := r.contents.head(r.tag), r.contents.length()
 	if length <= maxWhole && length+overhead <= p.credit {
 		if p.credit -= length + overhead; r.parts != nil {
 			r.data = bytes.Join(r.parts, nil)
@@ -88,6 +84,7 @@ func (b *Mailbox) takeAccept(p *peer, id uint64) error {
 		return frame.MalformedError(fmt.Sprintf("an answer to offer %d, which is not open", id))
 	}
 	delete(p.offered, id)
+	r.moving = watch.Monotonic()
 	p.queuePiece(r)
 	for ; !p.backlog.empty() && len(p.offered) < maxOffers; p.backlog.pop() {
 		p.announce(*p.backlog.front())

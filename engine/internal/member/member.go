@@ -3,12 +3,15 @@
 package member
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/mailbox"
@@ -24,6 +27,7 @@ type Member struct {
 	Runner      *execute.Runner
 	Mailbox     *mailbox.Mailbox
 	Links       *link.Table // of the collectives
+	History     *history.Log
 
 	config         rendezvous.Config
 	watch          *watch.Watch
@@ -31,6 +35,8 @@ type Member struct {
 	meeting        *rendezvous.Meeting // or nil, in a world of one
 	connectTimeout time.Duration
 	family         family
+	id             wire.GroupID // the same on all ranks, once the group has formed
+	describe       atomic.Pointer[func(time.Duration) string]
 
 	mu         sync.Mutex
 	released   bool
@@ -64,7 +70,7 @@ func (m *Member) Leave() {
 		when = fmt.Sprintf("after call %d", last)
 	}
 	m.post(wire.Notice{Cause: wire.PeerLost, Culprit: m.Rank, Departure: wire.Left, Text: fmt.Sprintf(
-		"%s closed its group %s%s", m.watch.Roster.Name(m.Rank), when, judge.SameCallsHint)})
+		"%s closed its group %s%s", m.watch.Roster.Name(m.Rank), when, cmp.Or(m.otherFailure(), judge.SameCallsHint))})
 	m.Queue.Stop(false)
 }
 
@@ -114,6 +120,7 @@ func (m *Member) noteTransports() {
 
 func (m *Member) release(ending *execute.Ending) {
 	m.family.leave(m)
+	m.noteFailure(ending.Notice)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.released = true

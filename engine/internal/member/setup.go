@@ -9,6 +9,7 @@ import (
 
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/mailbox"
 	"silvic-net/engine/internal/rendezvous"
@@ -65,10 +66,11 @@ func join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config
 	} else if s.meeting != nil {
 		s.watch.AllowDials()
 	}
+	s.History.Clear() // of set-up's own calls
 	s.Queue = execute.NewQueue(s.Runner, s.release)
 	s.Mailbox.Open(mailbox.Config{
 		Watch: s.watch, Dial: func(peer int) { s.dialOnDemand(peer, wire.Messages) }, Timeout: s.Runner.Timeout,
-		Fail: s.failMessages, Home: homeOf(config), RingOnly: config.Settings.RingOnly, MaxObject: config.Settings.MaxGatherBytes,
+		History: s.History, Fail: s.failMessages, Home: homeOf(config), RingOnly: config.Settings.RingOnly, MaxObject: config.Settings.MaxGatherBytes,
 	})
 	return s.Member, wire.Notice{}
 }
@@ -85,7 +87,7 @@ func (s *setUp) equip(config rendezvous.Config) error {
 	}
 	world := len(config.Roster)
 	s.topology = schedule.Topology{Rank: config.Rank, World: world, RingOnly: true}
-	s.Member = &Member{Rank: config.Rank, World: world, config: config, bell: bell, transports: map[int]string{}}
+	s.Member = &Member{Rank: config.Rank, World: world, config: config, History: new(history.Log), bell: bell, transports: map[int]string{}}
 	s.family.children, s.family.faulted = map[*Member]bool{}, make(chan struct{})
 	if s.Mailbox, err = mailbox.New(config.Rank, world); err != nil {
 		bell.Close()
@@ -93,7 +95,7 @@ func (s *setUp) equip(config rendezvous.Config) error {
 	}
 	s.Links = link.NewTable(world, bell.Ring, func(peer int) { s.dialOnDemand(peer, wire.Data) })
 	s.watch = watch.Start(watch.Config{
-		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.closeGap,
+		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.closeGap, Doings: s.doings,
 		Alarm: func(notice wire.Notice) {
 			s.family.alarm(notice)
 			bell.Ring()
@@ -105,7 +107,8 @@ func (s *setUp) equip(config rendezvous.Config) error {
 		},
 	})
 	s.Runner, err = execute.NewRunner(execute.Config{
-		Topology: s.topology, Links: s.Links, Watch: s.watch, Bell: bell, MaxGather: config.Settings.MaxGatherBytes, Home: homeOf(config),
+		Topology: s.topology, Links: s.Links, Watch: s.watch, Bell: bell, History: s.History,
+		MaxGather: config.Settings.MaxGatherBytes, Home: homeOf(config),
 	})
 	if err != nil {
 		s.release(&execute.Ending{})
@@ -128,6 +131,7 @@ func (s *setUp) form() bool {
 	}
 	var ids []wire.GroupID
 	ids, s.topology.Hosts, s.topology.Shared = readFacts(all)
+	s.id = ids[0]
 	s.meeting.SetGroupIDs(ids)
 	s.topology.RingOnly = s.meeting.Settings.RingOnly
 	s.Runner.SetTopology(s.topology)

@@ -63,3 +63,10 @@ func (w *Watch) Unfinished() (turn, lastCall uint64) {
 	defer w.position.mu.Unlock()
 	return w.position.Unfinished(), w.position.lastFinished
 }
+
+// LastFinished is when this rank last completed a call, or else joined, by Monotonic.
+func (w *Watch) LastFinished() time.Duration {
+	w.position.mu.Lock()
+	defer w.position.mu.Unlock()
+	return w.position.finishedAt
+}

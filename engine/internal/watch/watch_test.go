@@ -14,7 +14,10 @@ import (
 
 func start(t *testing.T, rank int) (w *Watch, alarms <-chan struct{}) {
 	alarm := make(chan struct{}, 16)
-	w = Start(Config{Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute, Alarm: func(wire.Notice) { alarm <- struct{}{} }})
+	w = Start(Config{
+		Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute,
+		Alarm: func(wire.Notice) { alarm <- struct{}{} }, Doings: func() string { return "; it sleeps" },
+	})
 	t.Cleanup(w.Close)
 	return w, alarm
 }
@@ -47,6 +50,7 @@ func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {
 	}
 	verdict, _ := late.Verdict(turn)
 	require.Contains(t, verdict.Text, "rank 1 (b:1) is alive but has not started call 2; it finished call 1")
+	require.Contains(t, verdict.Text, "; it sleeps")
 }
 
 func TestAReportDoesNotWaitForTheNextHeartbeat(t *testing.T) {

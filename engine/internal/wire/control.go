@@ -34,7 +34,7 @@ var CauseNames = [causeEnd]string{
 	Timeout: "timeout", Aborted: "aborted",
 }
 
-// Message is a Heartbeat, a Goodbye, a Notice or a Tally.
+// Message is a Heartbeat, a Goodbye, a Notice, a Tally, a Question or an Answer.
 type Message interface {
 	// Encode lays the message out: its type, the length of its body, a checksum of those, the body, and a checksum.
 	Encode() []byte
@@ -66,11 +66,22 @@ type Notice struct {
 	Departure Departure
 }
 
+// Question asks a rank what it is doing.
+type Question struct{ Rank int }
+
+// Answer is what that rank says.
+type Answer struct {
+	Rank int
+	Text string
+}
+
 const (
 	heartbeatType = iota + 1
 	noticeType
 	tallyType
 	goodbyeType
+	questionType
+	answerType
 
 	checksumSize = 4
 	// The envelope has a checksum of its own, since a damaged length would swallow the heartbeats that follow.
@@ -110,6 +121,22 @@ func (n Notice) Encode() []byte {
 	le.PutUint64(b[5:], n.Turn)
 	b[13] = byte(n.Departure)
 	copy(b[noticeSize:], text)
+	return seal(whole)
+}
+
+// Encode implements Message.
+func (q Question) Encode() []byte {
+	whole, b := envelope(questionType, 4)
+	le.PutUint32(b, uint32(q.Rank))
+	return seal(whole)
+}
+
+// Encode implements Message.
+func (a Answer) Encode() []byte {
+	text := Clip(a.Text)
+	whole, b := envelope(answerType, 4+len(text))
+	le.PutUint32(b, uint32(a.Rank))
+	copy(b[4:], text)
 	return seal(whole)
 }
 
@@ -155,6 +182,10 @@ func ReadMessage(r io.Reader) (Message, error) {
 		if n.Cause != 0 && n.Cause < causeEnd && rankOrNobody(n.Culprit) && n.Departure <= Died {
 			return n, nil
 		}
+	case head[0] == questionType && size == 4 && le.Uint32(b) < MaxWorld:
+		return Question{signed(b)}, nil
+	case head[0] == answerType && size >= 4 && le.Uint32(b) < MaxWorld:
+		return Answer{signed(b), Clip(string(b[4:]))}, nil
 	case head[0] == tallyType:
 		if t, ok := parseTally(b); ok {
 			return t, nil

@@ -85,6 +85,8 @@ func FuzzControl(f *testing.F) {
 	f.Add(Heartbeat{}.Encode())
 	f.Add(Notice{Aborted, 2, 7, strings.Repeat("é", MaxText), Died}.Encode())
 	f.Add(Goodbye{}.Encode())
+	f.Add(Question{3}.Encode())
+	f.Add(Answer{3, "in step"}.Encode())
 	f.Add(Tally{
 		TallyHead{Asker: 3, Serial: 1, Silent: Nobody, Counted: Ranks{9}}, []Party{{Turn: 9, Call: sampleCall, Inside: true}},
 		[]Wait{{Rank: 3, Peer: Nobody, Tag: 7, Unmatched: NoTag}},

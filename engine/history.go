@@ -1,0 +1,40 @@
+package engine
+
+import (
+	"time"
+
+	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/history"
+	"silvic-net/engine/internal/mailbox"
+	"silvic-net/engine/internal/watch"
+)
+
+// Record is a collective or a message in a group's history.
+type Record struct {
+	Number      uint64 // of a collective, or 0 for a message
+	Description string
+	Started     time.Time
+	Finished    bool
+	Took        time.Duration // if it is finished
+	Waiting     time.Duration // the part of its time so far in which nothing could move
+}
+
+// History returns this rank's last 1,024 collectives and messages, oldest first. It works during a call, and after the
+// group has ended.
+func (c *TCPCollective) History() []Record {
+	entries, origin := c.member.History.Entries(), time.Now().Add(-watch.Monotonic())
+	records := make([]Record, len(entries))
+	for i, e := range entries {
+		records[i] = Record{e.Call.Number, call.Format(e.Call), origin.Add(e.Started), e.Ended > 0, max(e.Ended-e.Started, 0), e.Waiting}
+		if e.Role != history.Collective {
+			records[i].Description = mailbox.Format(&e)
+		}
+	}
+	return records
+}
+
+// SetDoings is for language bindings. When this rank is late, the others' errors say "it is" and then what describe
+// returns. It is called on any goroutine, and must return within the given time, with "" if it cannot tell.
+func (c *TCPCollective) SetDoings(describe func(within time.Duration) string) {
+	c.member.SetDoings(describe)
+}

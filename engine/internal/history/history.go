@@ -1,0 +1,74 @@
+// Package history keeps a rank's latest calls and messages, without allocating.
+package history
+
+import (
+	"sync"
+	"time"
+
+	"silvic-net/engine/internal/wire"
+)
+
+// Length is how many entries a log keeps.
+const Length = 1024
+
+// Role tells a collective from the two sides of a message.
+type Role uint8
+
+// The roles.
+const (
+	Collective Role = iota
+	Send
+	Receive
+)
+
+// Entry is one call or message. Its times are by watch.Monotonic.
+type Entry struct {
+	Call                    wire.Call // of a message, as in its frame's header
+	Started, Ended, Waiting time.Duration
+	Peer                    int32 // of a message
+	Role                    Role
+}
+
+// Log is the latest entries. Any goroutine may use it.
+type Log struct {
+	mu      sync.Mutex
+	count   uint64
+	entries [Length]Entry
+}
+
+// Begin adds an unfinished entry, and returns its id.
+func (l *Log) Begin(role Role, call *wire.Call, peer int, now time.Duration) (id uint64) {
+	l.mu.Lock()
+	id, l.count = l.count, l.count+1
+	e := &l.entries[id%Length]
+	e.Call, e.Started, e.Ended, e.Waiting, e.Peer, e.Role = *call, now, 0, 0, int32(peer), role
+	l.mu.Unlock()
+	return id
+}
+
+// Update records an entry's wait so far, and its end unless that is 0.
+func (l *Log) Update(id uint64, waiting, ended time.Duration) {
+	l.mu.Lock()
+	if l.count-id <= Length {
+		e := &l.entries[id%Length]
+		e.Waiting, e.Ended = waiting, ended
+	}
+	l.mu.Unlock()
+}
+
+// Clear forgets all entries.
+func (l *Log) Clear() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.count = 0
+}
+
+// Entries returns a copy, oldest first.
+func (l *Log) Entries() (entries []Entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id := l.count - min(l.count, Length); id < l.count; id++ {
+		entries = append(entries, l.entries[id%Length])
+	}
+	return entries
+}

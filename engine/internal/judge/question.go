@@ -1,0 +1,56 @@
+package judge
+
+import (
+	"time"
+
+	"silvic-net/engine/internal/wire"
+)
+
+// AnswerWithin is how long a late rank may take to find out what it is doing. Its Python may never let go of the GIL.
+const AnswerWithin = 300 * time.Millisecond
+
+// askOnceIn is how long a question about a rank, or its answer, stands for all that are like it. So however many ranks
+// ask, each passes one on.
+const askOnceIn = time.Second
+
+// doings is what is known of what one rank is doing.
+type doings struct {
+	askedUntil, freshUntil time.Duration
+	text                   string
+}
+
+func (m *Machine) question(rank int, source Conn) {
+	a := m.answers[rank]
+	if m.at.Now < a.askedUntil {
+		return
+	}
+	a.askedUntil = m.at.Now + askOnceIn
+	if m.answers[rank] = a; rank == m.config.Rank {
+		m.out.Asked = true
+	} else {
+		m.broadcast(wire.Question{Rank: rank}, source)
+	}
+}
+
+// Answer follows an Output that was Asked, with what this rank is doing. The text may be empty.
+func (m *Machine) Answer(at Moment, text string) {
+	m.at = at
+	m.spreadAnswer(wire.Answer{Rank: m.config.Rank, Text: text}, noConn)
+}
+
+func (m *Machine) spreadAnswer(answer wire.Answer, source Conn) {
+	if a := m.answers[answer.Rank]; m.at.Now >= a.freshUntil {
+		a.freshUntil, a.text = m.at.Now+askOnceIn, answer.Text
+		m.answers[answer.Rank], m.nextReview = a, m.at.Now
+		m.broadcast(answer, source)
+	}
+}
+
+// doingsOf returns a rank's answer if it is fresh, and otherwise asks for one.
+func (m *Machine) doingsOf(rank int) (text string, known bool) {
+	if a := m.answers[rank]; m.at.Now < a.freshUntil {
+		return a.text, true
+	}
+	m.question(rank, noConn)
+	return "", false
+}

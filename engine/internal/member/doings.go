@@ -1,0 +1,55 @@
+package member
+
+import (
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/watch"
+	"silvic-net/engine/internal/wire"
+)
+
+const quoting = "; another group of its process had failed: "
+
+// failure is the end of one of this process's groups.
+type failure struct {
+	group wire.GroupID
+	at    time.Duration // by watch.Monotonic
+	text  string
+}
+
+// lastFailure explains a rank that leaves a healthy group, or is late in it, because it met a fault in another.
+var lastFailure atomic.Pointer[failure]
+
+func (m *Member) noteFailure(notice wire.Notice) {
+	if notice.Departure != wire.Left && m.Queue != nil {
+		// Only the first cause is kept, however many groups it has passed through.
+		_, first, quotes := strings.Cut(notice.Text, quoting)
+		if !quotes {
+			first = notice.Text
+		}
+		lastFailure.Store(&failure{m.id, watch.Monotonic(), first})
+	}
+}
+
+// otherFailure quotes a failure that has come since this rank's last call here, if there is one.
+func (m *Member) otherFailure() string {
+	if f := lastFailure.Load(); f != nil && f.group != m.id && f.at > m.watch.LastFinished() {
+		return quoting + f.text
+	}
+	return ""
+}
+
+// SetDoings takes a function that says where this rank's own code is, or returns "" if it cannot in the given time.
+func (m *Member) SetDoings(describe func(within time.Duration) string) { m.describe.Store(&describe) }
+
+func (m *Member) doings() (text string) {
+	if describe := m.describe.Load(); describe != nil {
+		text = (*describe)(judge.AnswerWithin)
+	}
+	if text != "" {
+		text = "; it is " + text
+	}
+	return text + m.otherFailure()
+}

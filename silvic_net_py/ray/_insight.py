@@ -1,0 +1,93 @@
+"""What the ranks' figures and histories say of a whole job."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .._stats import Record, Stats
+
+# A rank is late for a call if all others spend at least this much longer in it.
+_LATE_BY = 0.002
+
+
+@dataclasses.dataclass(frozen=True)
+class JobStats:
+    """Every rank's figures. It prints as a table.
+
+    Attributes:
+        ranks: Each one's `Stats`.
+        straggler: The rank that the others waited for, or None if none stands out.
+    """
+
+    ranks: list[Stats]
+    straggler: int | None
+
+    def __str__(self) -> str:
+        lines = ["rank      calls    MB sent  s in calls   s waiting"]
+        for rank, s in enumerate(self.ranks):
+            line = f"{rank:4} {s.calls:10} {s.bytes_sent / 1e6:10.1f} "
+            line += f"{s.seconds_in_calls:11.3f} {s.seconds_waiting:11.3f}"
+            lines.append(line + "  <- straggler" * (rank == self.straggler))
+        return "\n".join(lines)
+
+
+def straggler(histories: list[list[Record]]) -> int | None:
+    """The last rank to come to a collective spends least time in it, so clocks need not agree."""
+    finished = [
+        {r.number: r for r in history if r.number and r.seconds is not None}
+        for history in histories
+    ]
+    numbers = sorted(set.intersection(*map(set, finished)))
+    if len(histories) < 2 or len(numbers) < 2:
+        return None
+    seconds = np.array([[calls[number].seconds for calls in finished] for number in numbers])
+    shortest = np.sort(seconds, axis=1)
+    delays, last = shortest[:, 1] - shortest[:, 0], seconds.argmin(axis=1)
+    delays[delays.argmax()] = 0  # one delay, as at the start, makes no straggler
+    delays[delays < _LATE_BY] = 0
+    caused = np.bincount(last, delays, len(histories))
+    rank, span = (
+        int(caused.argmax()),
+        finished[0][numbers[-1]].started - finished[0][numbers[0]].started,
+    )
+    stands_out = caused[rank] > 0.75 * caused.sum() and caused[rank] > 0.03 * span
+    return rank if stands_out and np.count_nonzero(delays[last == rank]) >= 2 else None
+
+
+def trace(histories: list[list[Record]], now: list[float]) -> list[dict[str, Any]]:
+    """Events in Chrome's format. An unfinished call lasts until its rank was asked."""
+    events: list[dict[str, Any]] = []
+    for rank, history in enumerate(histories):
+        events.append(
+            {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": f"rank {rank}"}}
+        )
+        busy_until: list[
+            float
+        ] = []  # of each row of messages, since those of one row must not overlap
+        for r in history:
+            end, row = now[rank] if r.seconds is None else r.started + r.seconds, 0
+            if r.number is None:
+                row = 1 + next(
+                    (i for i, t in enumerate(busy_until) if t < r.started), len(busy_until)
+                )
+                busy_until[row - 1 : row] = [end]
+            details = {
+                "number": r.number,
+                "seconds_waiting": r.seconds_waiting,
+                "finished": r.seconds is not None,
+            }
+            events.append(
+                {
+                    "ph": "X",
+                    "name": r.description,
+                    "cat": "message" if row else "collective",
+                    "pid": rank,
+                    "tid": row,
+                }
+                | {"ts": r.started * 1e6, "dur": int((end - r.started) * 1e6), "args": details}
+            )
+        for row in range(1 + len(busy_until)):
+            name = {"name": "messages" if row else "collectives"}
+            events.append({"ph": "M", "name": "thread_name", "pid": rank, "tid": row, "args": name})
+    return events
