@@ -11,7 +11,7 @@ import numpy as np
 import silvic_net_py as sn
 
 RANKS = 64
-THREADS = 1024
+PROCESSES, THREADS = 4, 256  # one process could not open the descriptors of all
 
 
 def _form(base: sn.TcpCollective, transport: str) -> float:
@@ -38,28 +38,38 @@ def _extra_mebibytes(group: sn.TcpCollective, mebibytes: int) -> float:
     return (_resident("VmHWM") - before) / 1024
 
 
-def _as_threads(_: sn.TcpCollective, count: int) -> str:
-    """Forms a group whose ranks are threads of this process, and reduces on it."""
+def _as_threads(base: sn.TcpCollective) -> str:
+    """Forms a group whose ranks are threads, and reduces on it."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    before, start = _resident("VmRSS"), time.perf_counter()
-    listeners = [sn.TcpCollective.bind("127.0.0.1") for _ in range(count)]
-    addresses = [listener.address for listener in listeners]
+    before, listeners = (
+        _resident("VmRSS"),
+        [sn.TcpCollective.bind("127.0.0.1") for _ in range(THREADS)],
+    )
+    addresses = [
+        a for own in base.allgather_object([each.address for each in listeners]) for a in own
+    ]
+    count, times = len(addresses), [time.perf_counter()]
 
-    def join(rank: int) -> sn.TcpCollective:
-        return sn.TcpCollective.connect(listeners[rank], rank, addresses, "bench", transport="tcp")
+    def join(i: int) -> sn.TcpCollective:
+        rank = base.rank * THREADS + i
+        return sn.TcpCollective.connect(listeners[i], rank, addresses, "bench", transport="tcp")
 
-    with ThreadPoolExecutor(count) as pool:
-        groups = list(pool.map(join, range(count)))
-        formed = time.perf_counter()
+    with ThreadPoolExecutor(THREADS) as pool:
+        groups = list(pool.map(join, range(THREADS)))
+        base.barrier()
+        times.append(time.perf_counter())
         sums = set(pool.map(lambda group: group.allreduce(group.rank), groups))
+        base.barrier()
+        times.append(time.perf_counter())
     if sums != {count * (count - 1) // 2}:
         raise AssertionError(f"the sums are {sums}")
+    connecting, reducing = np.diff(times)
     return (
-        f"{count:,} ranks as threads of one process, over TCP, connect in {formed - start:.1f} s, "
-        f"and reduce one number in {time.perf_counter() - formed:.2f} s.\n"
-        f"Each takes {len(os.listdir('/proc/self/fd')) / count:.0f} descriptors and "
-        f"{(_resident('VmHWM') - before) / 1024 / count:.2f} MiB."
+        f"{count:,} ranks, as threads of {PROCESSES} processes over TCP, connect in "
+        f"{connecting:.1f} s, and reduce one number in {reducing:.2f} s.\n"
+        f"Each takes {len(os.listdir('/proc/self/fd')) / THREADS:.0f} descriptors and "
+        f"{(_resident('VmHWM') - before) / 1024 / THREADS:.2f} MiB."
     )
 
 
@@ -76,4 +86,4 @@ def table() -> str:
         extra = (max(sn.spawn(_extra_mebibytes, 4, args=(size,), transport=t)) for t in transports)
         cells = " | ".join(f"{mebibytes:.1f}" for mebibytes in extra)
         lines.append(f"| MiB that an allreduce of {size} MiB adds to one of 4 ranks | {cells} |")
-    return "\n".join([*lines, "", sn.spawn(_as_threads, 1, args=(THREADS,))[0], ""])
+    return "\n".join([*lines, "", sn.spawn(_as_threads, PROCESSES)[0], ""])

@@ -80,7 +80,8 @@ type cachedRound struct {
 type position struct {
 	plan         *call.Plan
 	turn         uint64
-	entry        uint64        // in the history
+	entry        uint64 // in the history, or 0
+	started      time.Duration
 	waitedBefore time.Duration // in earlier calls
 	buffers      [schedule.Blocks][]byte
 	undivided    []byte        // what is left of the sums of a mean
@@ -128,6 +129,7 @@ func NewRunner(config Config) (*Runner, error) {
 	r.writer.Buffer, r.reader.Buffer = take(frame.MaxPacked), take(frame.MaxPacked)
 	r.blocks = newBlocks(r.memory.scratch, config.Topology.World, config.MaxGather)
 	r.waiter.watch, r.waiter.sleeper.Bell, r.waiter.spinner.Home = config.Watch, config.Bell, config.Home
+	r.waiter.onSleep = func() { r.record(0) }
 	return r, nil
 }
 
@@ -166,21 +168,30 @@ func (r *Runner) Run(plan *call.Plan) State {
 	}
 	entered := watch.Monotonic()
 	if r.waiter.enter(entered); isNew {
-		r.entry, r.waitedBefore = r.history.Begin(history.Collective, &plan.Description, wire.Nobody, entered), r.waiter.total
+		r.started, r.waitedBefore = entered, r.waiter.total
 	}
 	state := r.loop()
 	now := watch.Monotonic()
 	r.totals.InCalls += now - entered
 	r.totals.Waiting, r.totals.WireBytesSent = r.waiter.total, r.writer.WireBytes
 	if state != Completed {
-		r.history.Update(r.entry, r.waiter.total-r.waitedBefore, 0)
+		r.record(0)
 		return state
 	}
 	r.totals.Calls++
-	r.history.Update(r.entry, r.waiter.total-r.waitedBefore, now)
+	r.record(now)
 	r.watch.Leave(now)
 	r.position = position{}
 	return state
+}
+
+// record enters the call in the history. A quick call is entered only as it ends, which halves the cost.
+func (r *Runner) record(ended time.Duration) {
+	if waiting := r.waiter.total - r.waitedBefore; r.entry == 0 {
+		r.entry = r.history.Add(history.Collective, &r.plan.Description, wire.Nobody, r.started, waiting, ended)
+	} else {
+		r.history.Update(r.entry, waiting, ended)
+	}
 }
 
 func (r *Runner) begin(plan *call.Plan) {

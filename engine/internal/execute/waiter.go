@@ -32,6 +32,7 @@ type blockage struct {
 type waiter struct {
 	watch      *watch.Watch
 	spinner    wait.Spinner
+	onSleep    func() // is called once a wait has outlasted its spin
 	sleeper    wait.Sleeper
 	timeout    atomic.Int64
 	ownTimeout time.Duration // of the current call, or 0
@@ -75,6 +76,7 @@ func (w *waiter) wait(turn, steps uint64, halted bool) (state State, over bool) 
 	}
 	if !w.current.asleep {
 		w.current.asleep, w.current.since = true, w.watch.Now()
+		w.onSleep()
 	}
 	if now >= w.pauseAt {
 		return Paused, true

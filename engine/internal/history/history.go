@@ -2,6 +2,8 @@
 package history
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,12 +38,13 @@ type Log struct {
 	entries [Length]Entry
 }
 
-// Begin adds an unfinished entry, and returns its id.
-func (l *Log) Begin(role Role, call *wire.Call, peer int, now time.Duration) (id uint64) {
+// Add adds an entry, which is unfinished if ended is 0. It returns an id that is never 0.
+func (l *Log) Add(role Role, call *wire.Call, peer int, started, waiting, ended time.Duration) (id uint64) {
 	l.mu.Lock()
-	id, l.count = l.count, l.count+1
+	l.count++
+	id = l.count
 	e := &l.entries[id%Length]
-	e.Call, e.Started, e.Ended, e.Waiting, e.Peer, e.Role = *call, now, 0, 0, int32(peer), role
+	e.Call, e.Started, e.Ended, e.Waiting, e.Peer, e.Role = *call, started, ended, waiting, int32(peer), role
 	l.mu.Unlock()
 	return id
 }
@@ -49,7 +52,7 @@ func (l *Log) Begin(role Role, call *wire.Call, peer int, now time.Duration) (id
 // Update records an entry's wait so far, and its end unless that is 0.
 func (l *Log) Update(id uint64, waiting, ended time.Duration) {
 	l.mu.Lock()
-	if l.count-id <= Length {
+	if l.count-id < Length {
 		e := &l.entries[id%Length]
 		e.Waiting, e.Ended = waiting, ended
 	}
@@ -67,8 +70,9 @@ func (l *Log) Clear() {
 func (l *Log) Entries() (entries []Entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for id := l.count - min(l.count, Length); id < l.count; id++ {
+	for id := l.count - min(l.count, Length) + 1; id <= l.count; id++ {
 		entries = append(entries, l.entries[id%Length])
 	}
+	slices.SortStableFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Started, b.Started) })
 	return entries
 }

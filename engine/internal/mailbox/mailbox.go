@@ -221,7 +221,7 @@ func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 
 func (b *Mailbox) begin(r *request, role history.Role, now time.Duration) {
 	head := r.contents.head(r.tag)
-	r.started, r.entry, b.unfinished = now, b.History.Begin(role, &head, r.peer, now), append(b.unfinished, r)
+	r.started, r.entry, b.unfinished = now, b.History.Add(role, &head, r.peer, now, 0, 0), append(b.unfinished, r)
 }
 
 func (b *Mailbox) finish(r *request) {
