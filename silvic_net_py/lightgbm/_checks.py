@@ -2,6 +2,8 @@
 
 import contextlib
 import hashlib
+import math
+import numbers
 from collections.abc import Iterator
 from typing import Any
 
@@ -92,6 +94,22 @@ def _within_limits(params: Params) -> Params:
     if int(params.get("max_cat_threshold", 0)) > _MOST_CATEGORIES_IN_A_SPLIT:
         changes["max_cat_threshold"] = _MOST_CATEGORIES_IN_A_SPLIT
     return changes
+
+
+class KeepWithinLimits:
+    """A callback that checks what `lightgbm.reset_parameter` has set, before each round."""
+
+    def __init__(self, params: Params) -> None:
+        self.before_iteration, self.order = True, math.inf
+        self._checked = dict(params)
+
+    def __call__(self, env: Any) -> None:
+        for key, value in list(env.params.items()):
+            if value is not self._checked.get(key) and isinstance(value, numbers.Real):
+                for limit in _within_limits(by_main_name({key: value})).values():
+                    env.model.reset_parameter({key: limit})
+                    env.params[key] = limit
+        self._checked = dict(env.params)
 
 
 def objective(params: Params) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from .._collective import TcpCollective
 from .._errors import UsageError
 from . import _bins, _checks, _deal
-from ._shard import Fields, Shard, agree_on_columns
+from ._shard import Fields, Shard, agree_on_columns, check_categories
 
 # What training changes in a Dataset, and must not leave for the next time.
 _RESTORED = (
@@ -55,6 +55,7 @@ class Datasets:
                 raise UsageError(
                     f"{shard.name} has {count} columns, and train_set {self.columns.count}"
                 )
+            check_categories(self.columns, shard.name, list(surveys))
         self._params = _checks.by_main_name(train.dataset.params or {}) | params
         self._params["objective"] = _checks.objective(params)  # in place of a function
         if self.columns.categorical:
@@ -63,7 +64,7 @@ class Datasets:
         self._deal = None
         if _deal.is_needed(group, train.fields, self._surveys, params):
             self._deal = _deal.Deal(group, self._with_scores(train), self._surveys, params)
-        self.train: Any = lightgbm.Dataset(None) if self._deal else train.dataset  # type: ignore[arg-type]
+        self.train: Any = lightgbm.Dataset(None) if self._deal else train.dataset
 
     def _with_scores(self, shard: Shard) -> Fields:
         """A shard's fields, with the predictions of the model to go on from."""
@@ -91,6 +92,10 @@ class Datasets:
             vars(self.train).pop("construct", None)
             for dataset, attributes in saved:
                 vars(dataset).update(attributes)
+            for shard in self._shards if self._init_model else ():
+                if shard.dataset._handle is not None:  # which holds the model's scores
+                    own = shard.fields.init_score
+                    shard.dataset.set_field("init_score", None if own is None else own.ravel("F"))
 
     def _build(self, measured: list[Shard]) -> dict[Shard, Any]:
         train, categories = self._shards[0], self.columns.categories
@@ -133,7 +138,7 @@ class Datasets:
     def _build_valid(self, shard: Shard) -> Any:
         """LightGBM cannot hold a shard with no rows, so a row that counts for nothing stands in."""
         rows = shard.table.rows
-        dataset = shard.dataset if rows else lightgbm.Dataset(None)  # type: ignore[arg-type]
+        dataset = shard.dataset if rows else lightgbm.Dataset(None)
         builder = _bins.like(dataset, self.train, max(rows, 1))
         for first, chunk in shard.table.chunks(self.columns.categories):
             builder.push(first, chunk)
@@ -144,6 +149,8 @@ class Datasets:
             if rows
             else Fields(np.ones(1, np.float32), group=np.ones(1, np.int32)),
         )
+        if shard.fields.weight is not None and not shard.fields.weight.any():
+            dataset.set_field("weight", None)  # Some metrics refuse it. It counts for nothing.
         dataset.reference = self.train
         return dataset
 

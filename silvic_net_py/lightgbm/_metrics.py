@@ -1,5 +1,6 @@
 """Turns each shard's metrics into those of all rows."""
 
+import collections
 import ctypes
 import math
 from collections.abc import Callable
@@ -11,9 +12,15 @@ from lightgbm.basic import _LIB, _safe_call  # type: ignore[attr-defined]
 from .._buffers import Array
 from .._collective import TcpCollective
 from .._native import log
+from . import _checks
 from ._shard import Fields, Shard
 
+_SIGMOIDS = ("binary", "cross_entropy")
 _SAMPLES = 64  # of each rank's scores, to cut all scores into even ranges
+
+
+class _CustomName(str):
+    """Tells a custom metric from a built-in one of the same name."""
 
 
 class Combine:
@@ -24,18 +31,17 @@ class Combine:
     ) -> None:
         self.order = -math.inf
         self._group, self._shards, self._train_name = group, shards, train_name
-        self._custom: set[str] = set()
+        self._warned_of_ties = False
 
     def watch(self, feval: Callable[..., Any]) -> Callable[..., Any]:
-        """Wraps a custom metric, to learn its names and to keep it from a shard with no rows."""
+        """Wraps a custom metric, to mark its names and to keep it from a shard with no rows."""
 
         def watched(predictions: Array, dataset: Any) -> list[Any]:
             if not any(dataset is shard.dataset for shard in self._shards.values()):
                 return []
             results = feval(predictions, dataset)
             results = results if isinstance(results, list) else [results]
-            self._custom.update(result[0] for result in results)
-            return results
+            return [(_CustomName(name), *rest) for name, *rest in results]
 
         return watched
 
@@ -44,17 +50,17 @@ class Combine:
             return
         if self._train_name is not None:  # which early stopping must leave out
             env.model.set_train_data_name(self._train_name)
-        own = [
-            (r, _share(self._shards[r[0]].fields, r[1]), r[1] in self._custom)
-            for r in env.evaluation_result_list
-        ]
-        by_metric: dict[tuple[str, str, bool], list[tuple[Any, float]]] = {}
+        own = [(r, _share(self._shards[r[0]].fields, r[1])) for r in env.evaluation_result_list]
+        by_metric: dict[tuple[str, str, bool, int], list[tuple[Any, float]]] = {}
         for theirs in self._group.allgather_object(own):
-            for result, share, custom in theirs:
-                by_metric.setdefault((result[0], result[1], custom), []).append((result, share))
+            seen: collections.Counter[tuple[str, str, bool]] = collections.Counter()
+            for result, share in theirs:
+                key = result[0], str(result[1]), isinstance(result[1], _CustomName)
+                by_metric.setdefault((*key, seen[key]), []).append((result, share))
+                seen[key] += 1
         names = list(self._shards)
         env.evaluation_result_list.clear()
-        for (name, metric, custom), parts in sorted(
+        for (name, metric, custom, _), parts in sorted(
             by_metric.items(), key=lambda item: names.index(item[0][0])
         ):
             first = parts[0][0]
@@ -64,7 +70,7 @@ class Combine:
                 result if type(first) is tuple else type(first)(*result)
             )
         rough = dict.fromkeys(
-            metric for _, metric, custom in by_metric if custom or metric == "auc_mu"
+            metric for _, metric, custom, _ in by_metric if custom or metric == "auc_mu"
         )
         if (
             rough
@@ -89,10 +95,23 @@ class Combine:
             )
             if metric == "r2":
                 return _r2(self._group, scores, fields.label, weights)
+            self._warn_of_ties(model, metric, scores)
             return _ranking_metrics(self._group, scores, fields.label > 0, weights)[metric != "auc"]
         if metric == "gamma_deviance":  # a sum
             return float(sum(result[2] for result, share in parts if share))
         return _mean(parts, 2 if metric == "rmse" else 1)
+
+    def _warn_of_ties(self, model: Any, metric: str, scores: Array) -> None:
+        """LightGBM ranks raw scores, but hands out only probabilities."""
+        if self._warned_of_ties or _checks.objective(model.params) not in _SIGMOIDS:
+            return
+        if (tied := np.count_nonzero(scores == 1)) > 1:
+            self._warned_of_ties = True
+            log.warning(
+                "%s is not exact: %d rows count as tied, because their probabilities round to 1",
+                metric,
+                tied,
+            )
 
 
 def _mean(parts: list[tuple[Any, float]], power: int = 1) -> float:

@@ -37,6 +37,7 @@ class Survey:
     ordered: set[int]
     has_values: set[int]  # the columns, among those that have no categories here
     is_sparse: bool
+    is_pandas: bool
 
 
 class Shard:
@@ -55,7 +56,8 @@ class Shard:
                 f"{name} is already constructed, and has freed its rows: pass it untouched, or "
                 "make it with free_raw_data=False"
             )
-        self.name, self.dataset = name, dataset
+        self.name = name
+        self.dataset: Any = dataset
         try:
             self.table = Table(dataset.data)
             self.fields = _read_fields(dataset, self.table.rows)
@@ -82,7 +84,7 @@ class Shard:
         """This rank's own."""
         t, group, data = self.table, self.fields.group, self.dataset.data
         filled = (
-            set(np.flatnonzero(data.count()))
+            set(np.flatnonzero(data.count()).tolist())
             if hasattr(data, "iloc")
             else set(range(t.columns if t.rows else 0))
         )
@@ -96,6 +98,7 @@ class Shard:
             t.ordered,
             filled - set(t.categories),
             t.is_sparse,
+            hasattr(data, "iloc"),
         )
 
 
@@ -108,6 +111,10 @@ def _read_fields(dataset: Any, rows: int) -> Fields:
     for name, dtype in (("weight", np.float32), ("position", np.int32), ("group", np.int32)):
         if (given := getattr(dataset, name)) is not None:
             setattr(fields, name, np.asarray(given, dtype).ravel())
+    # LightGBM does this to its copy, and sums over all ranks must be of the same values.
+    fields.label = np.nan_to_num(fields.label, posinf=1e38, neginf=-1e38)
+    if fields.weight is not None:
+        fields.weight = np.nan_to_num(fields.weight, posinf=1e38, neginf=-1e38)
     if dataset.init_score is not None:
         scores = np.asarray(dataset.init_score, np.float64)
         by_class = scores.ndim == 1 and not len(scores) % rows
@@ -172,9 +179,27 @@ def agree_on_columns(
     return Columns(first.columns, names, categories, categorical, hasattr(dataset.data, "iloc"))
 
 
+def check_categories(columns: Columns, name: str, surveys: list[Survey]) -> None:
+    """Refuses a frame whose values would all count as missing, or as further categories."""
+    for i, categories in columns.categories.items():
+        column = f"the column {columns.names[i] if columns.names else i!r}"
+        for rank, survey in enumerate(surveys):
+            if survey.is_pandas and i in survey.has_values:
+                raise UsageError(
+                    f"{column} has categories in train_set, but not in rank {rank}'s {name}"
+                )
+            kinds = {isinstance(category, str) for category in survey.categories.get(i, ())}
+            if survey.rows and categories and kinds == {not isinstance(categories[0], str)}:
+                raise UsageError(
+                    f"{column} has categories like {survey.categories[i][0]!r} in rank {rank}'s "
+                    f"{name}, but like {categories[0]!r} elsewhere: give them one type"
+                )
+
+
 def _merge(lists: list[list[Any]], ordered_column: str | None) -> list[Any]:
     """All ranks' categories, sorted if each rank's are: pandas would sort those of all rows."""
-    merged = list(dict.fromkeys(itertools.chain(max(lists, key=len), *lists)))
+    longest = max(lists, key=len)
+    merged = list(dict.fromkeys(itertools.chain(longest, *lists)))
     with contextlib.suppress(TypeError):  # of categories that cannot be compared
         if all(own == sorted(own) for own in lists):
             return sorted(merged)

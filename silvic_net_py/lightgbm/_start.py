@@ -1,6 +1,7 @@
 """Works out the starting score of all rows, for the objectives where LightGBM does not."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def _logit(mean: float) -> float:
     return math.log(mean / (1 - mean))
 
 
-_OF_THE_MEAN = {
+_OF_THE_MEAN: dict[str, Callable[[float], float]] = {
     **dict.fromkeys(("regression", "huber", "fair"), float),
     **dict.fromkeys(("poisson", "gamma", "tweedie"), _log),
     "cross_entropy": _logit,

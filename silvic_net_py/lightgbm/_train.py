@@ -65,6 +65,8 @@ def train(
     fevals = [
         combine.watch(f) for f in ([feval] if callable(feval) else feval or []) if f is not None
     ]
+    if group.world_size > 1 and any(getattr(c, "before_iteration", False) for c in callbacks or []):
+        callbacks = [*(callbacks or []), _checks.KeepWithinLimits(params)]
     with _checks.aborting(group, unless=UsageError):
         datasets = Datasets(group, shards, params, model)
     with _checks.aborting(group):
@@ -96,13 +98,16 @@ def _measured(train: Shard, valid_sets: Any, valid_names: Any) -> dict[str, Shar
     """The shards that have metrics, under LightGBM's names for them and in its order."""
     datasets = [valid_sets] if isinstance(valid_sets, lightgbm.Dataset) else list(valid_sets or [])
     names = [valid_names] if isinstance(valid_names, str) else list(valid_names or [])
-    shards, measured = {id(train.dataset): train}, {}
+    shards = {id(train.dataset): train}
+    measured: dict[str, Shard] = {}
     for i, dataset in enumerate(datasets):
         if id(dataset) not in shards:
             shards[id(dataset)] = Shard(f"valid_sets[{i}]", dataset, train.dataset)
         name = (
             names[i] if i < len(names) else "training" if dataset is train.dataset else f"valid_{i}"
         )
+        if dataset is train.dataset:  # LightGBM measures it once, under its last name
+            measured = {known: each for known, each in measured.items() if each is not train}
         if measured.setdefault(name, shards[id(dataset)]).dataset is not dataset:
             raise UsageError(f"two of the valid_sets are named {name!r}")
     return dict(sorted(measured.items(), key=lambda item: item[1] is not train))
