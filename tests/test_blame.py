@@ -122,7 +122,8 @@ def test_a_timeout_shows_the_call_and_what_the_late_rank_is_doing():
         line = load_a_slow_batch.__code__.co_firstlineno + 1
         texts = (
             "allreduce(sum, float64[7])",
-            f"load_a_slow_batch ({__file__}:{line}), called from work",
+            "called from load_a_slow_batch (",
+            f":{line}), called from work",
         )
         ranks.blame(sn.CollectiveTimeoutError, 1, *texts, but=1)
 

@@ -271,11 +271,15 @@ def test_futures_hold_their_buffers_and_are_settled_when_the_group_ends(end, kin
         group.close() if end == "close" else group.abort("enough")
         with pytest.raises(kind):
             group.allreduce_async(np.ones(1))
-        return [type(future.exception(0)) for future in futures], threading.active_count()
+        threads = {thread.name for thread in threading.enumerate()}
+        return [type(future.exception(0)) for future in futures], threads
 
     with Ranks(work, 2) as ranks:
         outcome = ranks.hear(0)
-        assert (outcome.error, outcome.value) == (None, ([kind] * 3, 1))
+        assert (outcome.error, outcome.value) == (
+            None,
+            ([kind] * 3, {"MainThread", "silvic-net answers"}),
+        )
 
 
 def test_stats_repr_and_logs_show_what_happened(caplog):
