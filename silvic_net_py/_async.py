@@ -41,7 +41,12 @@ class Future(concurrent.futures.Future[_T]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Waits for the call, and returns its error, if any."""
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._wait(math.inf if timeout is None else time.monotonic() + timeout)
+        error = super().exception(0)
+        self._was_read = True
+        return error
+
+    def _wait(self, deadline: float) -> None:
         self._pending.settle_from_callback(self, deadline)
         while not self.done() and (left := deadline - time.monotonic()) > 0:
             try:
@@ -50,9 +55,6 @@ class Future(concurrent.futures.Future[_T]):
                 _native.on_pause(self._pending.handle)
                 if self._message:
                     _native.core.bridge_NoteAwaited(self._pending.handle, *self._message, False)
-        error = super().exception(0)
-        self._was_read = True
-        return error
 
     def __del__(self) -> None:
         if not self._was_read and self.done() and (error := super().exception()):
@@ -88,6 +90,12 @@ class Pending:
         return (
             [u for entry in self._calls.copy().values() for u in entry.uses] if self._calls else []
         )
+
+    def await_collectives(self) -> None:
+        """Waits until the async collectives so far are over, with their results in place."""
+        for entry in self._calls.copy().values() if self._calls else ():
+            if not entry.future._message:
+                entry.future._wait(math.inf)
 
     def add(self, group: "Member", call: Ready) -> Future[Any]:
         """Submits a call, and holds its buffers until it is over."""

@@ -1,5 +1,6 @@
 """A rank's membership of a group: its life, and the general path that its calls take."""
 
+import contextlib
 import copy
 import functools
 import json
@@ -132,8 +133,15 @@ class Member(_shim.Group):
     def _prepare(self, prepare: Callable[..., Ready], *args: object) -> Ready:
         unfinished = self._unfinished()
         call = prepare(*args)
-        if unfinished:
-            call.check_after(unfinished)
+        if not unfinished:
+            return call
+        if self._like_gloo:  # whose calls wait where ours refuse
+            with contextlib.suppress(UsageError):
+                call.check_after(unfinished)
+                return call
+            self._pending.await_collectives()
+            unfinished, call = self._unfinished(), prepare(*args)
+        call.check_after(unfinished)
         return call
 
     def _prepare_collective(self, prepare: Callable[..., Ready], *args: object) -> Ready:

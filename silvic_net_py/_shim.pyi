@@ -16,8 +16,8 @@ class Group:
     _world_size: int
     _async_pending: int  # while this is not 0, every message takes the general path
     _checks_pending: int  # and while this is not, every collective does
-    # An adapter sets this for Gloo's manners: shapes need not agree where sizes do, and a tensor
-    # can be resized after an async call.
+    # An adapter sets this for Gloo's manners: shapes need not agree where sizes do, a tensor can be
+    # resized after an async call, and a call waits for an earlier one whose result it needs.
     _like_gloo: bool
     _caller: int  # the thread that last made a call
     _writing: Any  # the array, or the general path's records, that the blocking call writes to

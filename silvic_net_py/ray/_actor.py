@@ -104,13 +104,14 @@ def join(_actor: object, attempt: Attempt, rank: int, addresses: list[str], toke
         return membership.group is not None
 
 
-def report(_actor: object, attempt: Attempt) -> tuple[Stats, list[Record], float] | None:
-    """This rank's figures and history, and the time on its clock. None if it has no group."""
+def report(_actor: object, attempt: Attempt) -> tuple[Stats, list[Record], float | None] | None:
+    """This rank's figures and history, and the time unless its group has ended."""
     with _lock:
         membership = _find(attempt)
     if membership is None or membership.group is None:
         return None
-    return membership.group.stats(), membership.group.history(), time.time()
+    group = membership.group
+    return group.stats(), group.history(), time.time() if group._state == "open" else None
 
 
 def was_member(_actor: object, attempt: Attempt) -> bool:

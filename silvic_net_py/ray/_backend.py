@@ -9,6 +9,7 @@ from ray.util.collective.collective_group.base_collective_group import BaseGroup
 
 from .. import _gloo
 from .._collective import TcpCollective
+from .._errors import CollectiveError
 from . import _meeting
 
 
@@ -53,12 +54,17 @@ class Backend(BaseGroup):
     def _all(self) -> TcpCollective:
         return self._groups.get(self._everyone) or self._of(self._everyone)
 
-    def _with(self, peer: int) -> tuple[TcpCollective, int]:
-        """The group for messages with a rank, and that rank's number in it."""
+    def _exchange(self, call: Callable[..., Any], tensor: object, peer: int) -> None:
+        """Sends or receives, on the group that the two ranks have used for that so far."""
         pair = (min(self.rank, peer), max(self.rank, peer))
-        if pair in self._groups or self._everyone not in self._groups:
-            return self._of(pair), pair.index(peer)
-        return self._all(), peer
+        if pair not in self._groups and self._everyone in self._groups:
+            call(self._all(), tensor, peer)
+            return
+        group = self._of(pair)
+        try:
+            call(group, tensor, pair.index(peer))
+        except CollectiveError as error:
+            raise _meeting.renumbered(error, pair) from None
 
     def allreduce(self, tensor: Any, allreduce_options: Any = None) -> None:
         self._all().allreduce(tensor[0], _op(allreduce_options, tensor[0]))
@@ -83,9 +89,7 @@ class Backend(BaseGroup):
         group._run(_gloo.reduce_scatter, tensor[0], tensor_list[0], op, group)
 
     def send(self, tensor: Any, send_options: Any) -> None:
-        group, dest = self._with(send_options.dst_rank)
-        group.send(tensor[0], dest)
+        self._exchange(TcpCollective.send, tensor[0], send_options.dst_rank)
 
     def recv(self, tensor: Any, recv_options: Any) -> None:
-        group, source = self._with(recv_options.src_rank)
-        group.recv(tensor[0], source)
+        self._exchange(TcpCollective.recv, tensor[0], recv_options.src_rank)

@@ -55,8 +55,8 @@ def straggler(histories: list[list[Record]]) -> int | None:
     return rank if stands_out and np.count_nonzero(delays[last == rank]) >= 2 else None
 
 
-def trace(histories: list[list[Record]], now: list[float]) -> list[dict[str, Any]]:
-    """Events in Chrome's format. An unfinished call lasts until its rank was asked."""
+def trace(histories: list[list[Record]], now: list[float | None]) -> list[dict[str, Any]]:
+    """Chrome trace events. An unfinished call lasts until now, a failed one until it failed."""
     events: list[dict[str, Any]] = []
     for rank, history in enumerate(histories):
         events.append(
@@ -66,7 +66,9 @@ def trace(histories: list[list[Record]], now: list[float]) -> list[dict[str, Any
             float
         ] = []  # of each row of messages, since those of one row must not overlap
         for r in history:
-            end, row = now[rank] if r.seconds is None else r.started + r.seconds, 0
+            end, row = r.started + (r.seconds or r.seconds_waiting), 0
+            if r.seconds is None:
+                end = now[rank] or end
             if r.number is None:
                 row = 1 + next(
                     (i for i, t in enumerate(busy_until) if t < r.started), len(busy_until)

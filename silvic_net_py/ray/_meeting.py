@@ -6,14 +6,16 @@ its digest lacks the living ranks' secrets.
 """
 
 import hashlib
+import re
 import time
+from typing import Any
 
 import ray
 from ray.experimental import internal_kv
 
 from .. import _options
 from .._collective import TcpCollective
-from .._errors import RendezvousError
+from .._errors import CollectiveError, PeerLostError, RendezvousError
 
 _NAMESPACE = b"silvic-net"
 
@@ -25,6 +27,7 @@ def meet(name: str, ranks: tuple[int, ...], rank: int) -> TcpCollective:
     keys = {r: f"{hashlib.sha256(label.encode()).hexdigest()}/{r}".encode() for r in ranks}
     timeout = _options.Options.parse({}).connect_timeout
     deadline, pause, posted = time.monotonic() + timeout, 0.002, None
+    next_check = time.monotonic() + 1
     with TcpCollective.bind(ray.util.get_node_ip_address()) as listener:
         own = [listener.address, _options.new_token()]
         try:
@@ -52,11 +55,44 @@ def meet(name: str, ranks: tuple[int, ...], rank: int) -> TcpCollective:
                         rank=rank,
                         peer=absent,
                     )
+                if time.monotonic() > next_check:
+                    _check_alive(name, behind, rank)
+                    next_check = time.monotonic() + 1
                 time.sleep(pause := min(1.5 * pause, 0.1))
-            group = TcpCollective.connect(
-                listener, ranks.index(rank), [entry[0] for entry in seen], digest
-            )
+            try:
+                group = TcpCollective.connect(
+                    listener, ranks.index(rank), [entry[0] for entry in seen], digest
+                )
+            except CollectiveError as error:
+                raise renumbered(error, ranks) from None
         finally:
             store.internal_kv_del(keys[rank], False, _NAMESPACE)
     group._like_gloo = True
     return group
+
+
+def renumbered(error: CollectiveError, ranks: tuple[int, ...]) -> CollectiveError:
+    """An error of the group of some ranks, in the numbers that they have in the whole group."""
+    numbers: dict[int | None, int] = dict(enumerate(ranks))
+    text = re.sub(
+        r"\b(rank|dest|source) (\d+)",
+        lambda m: f"{m[1]} {numbers.get(int(m[2]), m[2])}",
+        str(error),
+    )
+    return type(error)(
+        text, rank=numbers.get(error.rank), peer=numbers.get(error.peer), call=error.call
+    )
+
+
+def _check_alive(name: str, awaited: list[int], rank: int) -> None:
+    """Raises if an awaited actor is dead. Only create_collective_group tells who those are."""
+    try:
+        info: Any = ray.get(ray.get_actor(f"info_{name}").get_info.remote())
+    except (ValueError, ray.exceptions.RayActorError):
+        return
+    actors, _, ranks, *_ = info
+    for peer in awaited if actors else ():
+        if ray._private.state.actors(actors[ranks.index(peer)].hex()).get("State") == "DEAD":
+            raise PeerLostError(
+                f"rank {peer} was lost: its actor died before its first call", rank=rank, peer=peer
+            )

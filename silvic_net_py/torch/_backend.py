@@ -17,6 +17,9 @@ from .._member import collective
 from ._work import Work, untraced
 
 _OPS = ("SUM", "AVG", "PRODUCT", "MAX", "MIN", "BAND", "BOR", "BXOR")
+# What a direct call on a process group may give in place of its options.
+_SHORT_FORMS = {"op": "reduceOp", "root": "rootRank", "timeout": "timeout"}
+_DEFAULTS = {"reduceOp": dist.ReduceOp.SUM, "rootRank": 0}
 
 
 def _op(options: Any, tensor: Any) -> str:
@@ -48,6 +51,8 @@ def _profiled(method: Callable[..., Work]) -> Callable[..., Work]:
     @functools.wraps(method)
     @untraced
     def profiled(*args: Any, **kwargs: Any) -> Work:
+        if named := {new: kwargs.pop(old) for old, new in _SHORT_FORMS.items() if old in kwargs}:
+            kwargs["opts"] = types.SimpleNamespace(**_DEFAULTS | named)
         watched = torch.autograd._profiler_enabled()
         with torch.profiler.record_function(title) if watched else contextlib.nullcontext():
             return method(*args, **kwargs)
@@ -69,15 +74,21 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._kept: collections.deque[Work] = collections.deque(maxlen=1024)
 
     def _call(self, options: Any, results: Sequence[Any], *calls: tuple[Any, ...]) -> Work:
-        """Makes calls, each of which is a function that prepares it, and that one's arguments."""
+        """Makes calls, each of which is a function that prepares it, and that one's arguments.
+
+        Without torch's options, only an allreduce is async.
+        """
         timeout = getattr(options, "timeout", None)
         if timeout and (seconds := timeout.total_seconds()) > 0:
             _shim.set_timeout(_options.nanoseconds(_options.seconds("timeout", seconds)))
+        if calls and calls[0][0] in (_gloo.gather, _gloo.reduce_scatter):  # as in Gloo
+            torch.autograd.graph.increment_version(results)
         try:
-            if getattr(options, "asyncOp", True):
+            if getattr(options, "asyncOp", bool(calls) and calls[0][0] is _prepare.allreduce):
                 return Work(list(results), [self._group._queue(*call) for call in calls])
             for call in calls:
                 self._group._run(*call)
+            self._group._pending.await_collectives()  # whose results may still be on their way
             return Work(list(results))
         finally:
             _shim.set_timeout(0)
@@ -247,7 +258,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     @_profiled
     @collective
     def barrier(self, opts: Any = None) -> Work:
-        return self._call(opts or dist.BarrierOptions(), [], (_prepare.barrier,))
+        return self._call(opts, [], (_prepare.barrier,))
 
     def monitored_barrier(
         self, timeout: datetime.timedelta | None = None, wait_all_ranks: bool = False
@@ -266,7 +277,14 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
         return Work(tensors, [self._group.recv_any_async(_only(tensors), tag=tag)])
 
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        self._group.timeout = timeout
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._group.stats().calls
+
     def shutdown(self) -> None:
+        self._group._pending.await_collectives()
         self._group.close()
 
     def abort(self) -> None:

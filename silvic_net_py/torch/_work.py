@@ -37,7 +37,10 @@ class Work(dist.Work):  # type: ignore[misc]
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         """Waits, and raises the error of a call that failed."""
         for future in self._futures:
-            future.result(timeout.total_seconds() if timeout else None)
+            try:
+                future.result(timeout.total_seconds() if timeout else None)
+            except TimeoutError:
+                raise TimeoutError(f"the call is not over after {timeout}, and goes on") from None
         return True
 
     def is_completed(self) -> bool:

@@ -59,6 +59,22 @@ def test_two_ranks_may_exchange_messages_before_the_third_makes_any_call(three):
     assert results == [expected(rank) for rank in range(3)]
 
 
+def test_a_dead_actor_is_named_by_its_own_rank_before_the_first_collective(three):
+    sn.ray.register_collective([doomed := Worker.remote()])
+    collective.create_collective_group([*three, doomed], 4, [0, 1, 2, 3], "silvic", "early")
+
+    def survive(rank):
+        collective.send(np.ones(1), 3, "early")
+        for call, *args in [(collective.recv, np.ones(1), 3), (collective.barrier,)]:
+            with pytest.raises(sn.PeerLostError, match="rank 3") as caught:
+                call(*args, "early")
+            assert (caught.value.rank, caught.value.peer) == (2, 3)
+        collective.destroy_collective_group("early")
+
+    doomed.run.remote(lambda: (collective.recv(np.ones(1), 2, "early"), os._exit(1)))
+    ray.get(three[2].run.remote(survive, 2), timeout=60)
+
+
 def test_several_groups_at_once(three):
     def work(rank):
         collective.init_collective_group(3, 2 - rank, "silvic", "reversed")

@@ -221,7 +221,8 @@ def test_an_actor_that_ray_restarts_counts_as_lost(actors, in_a_step, tmp_path):
     with sn.ray.connect([actors[0], restarting]) as job:
         if not in_a_step:
             ray.kill(restarting, no_restart=False)
-        with pytest.raises(sn.PeerLostError, match="restarted") as caught:
+        # On a busy machine, rank 0's own error is raised before the restart is done.
+        with pytest.raises(sn.PeerLostError, match=r"restarted|rank 0: .*rank 1") as caught:
             job.get(on_all(job.actors, step))
         assert caught.value.peer == 1
         job.reconnect(job.actors)

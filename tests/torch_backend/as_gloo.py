@@ -159,6 +159,28 @@ def async_calls_return_before_the_other_rank_makes_them():
     assert sn.torch.get_group(signal).stats().calls == 2
 
 
+def later_calls_see_the_results_of_async_ones():
+    for step in range(1, 30):
+        part, whole, parts = (
+            torch.zeros(50_000),
+            torch.zeros(100_000),
+            [torch.zeros(100_000) for _ in range(2)],
+        )
+        dist.reduce_scatter_tensor(part, torch.full((100_000,), float(step)), async_op=True)
+        dist.all_gather_into_tensor(whole, part, async_op=True)
+        dist.all_gather(parts, whole, async_op=True)
+        dist.group.WORLD.barrier(timeout=datetime.timedelta(seconds=30))
+        assert parts[1][-1] == 2 * step
+
+
+def autograd_learns_that_an_output_was_overwritten():
+    output = torch.zeros(2)
+    loss = (output * torch.ones(2, requires_grad=True)).sum()
+    dist.reduce_scatter_tensor(output, torch.ones(4))
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        loss.backward()
+
+
 def a_calls_own_timeout_holds():
     group = dist.new_group()
     if dist.get_rank():
@@ -173,6 +195,8 @@ ON_BOTH += [pipeline, sparse_gradients, float16_hook]
 ON_OURS = [
     a_step_shows_in_the_profiler,
     async_calls_return_before_the_other_rank_makes_them,
+    later_calls_see_the_results_of_async_ones,
+    autograd_learns_that_an_output_was_overwritten,
     a_calls_own_timeout_holds,
 ]
 

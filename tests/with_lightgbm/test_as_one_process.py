@@ -123,7 +123,13 @@ OBJECTIVES += " cross_entropy cross_entropy_lambda lambdarank rank_xendcg"
 
 @pytest.mark.parametrize("objective", OBJECTIVES.split())
 def test_every_objective_on_uneven_shards_sorted_by_label(objective):
-    (x, y), (held_x, held_y), ranks = by_date(20_000), by_date(20_000, 1), "rank" in objective
+    # Once one split differs, NDCG moves by about 1% either way, so a ranking takes several seeds.
+    seeds = (0, 2, 3, 4) if "rank" in objective else (0,)
+    assert np.mean([loss_over_one_process(objective, seed) for seed in seeds]) < 1.01
+
+
+def loss_over_one_process(objective, seed):
+    (x, y), (held_x, held_y), ranks = by_date(20_000, seed), by_date(20_000, 1), "rank" in objective
     order = slice(None) if ranks else np.argsort(y)
     x, y = x[order], labels(objective, y[order])
     params = {"objective": objective, "num_class": 3 if objective.startswith("multi") else 1}
@@ -141,7 +147,7 @@ def test_every_objective_on_uneven_shards_sorted_by_label(objective):
             scores.append(1 / value if higher_is_better else value)
 
     both(params, lambda rows: dataset(x[rows], y[rows]), cut(len(y), 3, 15, 1, 1), 25, validate)
-    assert scores[0] / scores[-1] < 1.01
+    return scores[0] / scores[-1]
 
 
 @pytest.mark.parametrize(
