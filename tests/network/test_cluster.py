@@ -67,8 +67,9 @@ def received(host):
 def test_the_example_trains_across_the_nodes(on_head):
     before = received(1)
     assert "is bit-identical" in on_head(EXAMPLES / "ray_train.py", "--address", HEAD)
-    # 60 trees of 7 nodes, each with a histogram of 30 features by 64 bins by 16 bytes.
-    assert received(1) - before > 60 * 7 * 30 * 64 * 16
+    # 60 trees of 7 nodes, each with a histogram of 30 features by 64 bins by two numbers.
+    # Between hosts, a number is packed into as few as 2 bytes.
+    assert received(1) - before > 60 * 7 * 30 * 64 * 2 * 2
 
 
 def test_a_group_forms_on_the_node_address_and_a_forced_bridge_is_named(on_head):

@@ -34,7 +34,8 @@ def test_a_tiny_dev_shm_does_not_matter():
 
 
 def test_two_containers_share_memory_within_each_and_use_tcp_between():
-    assert run(work, 4, bind=lambda rank: hosts.bind(rank // 2)) == [1] * 4
+    # A queue to the other rank of the container, and one from it.
+    assert run(work, 4, bind=lambda rank: hosts.bind(rank // 2)) == [2] * 4
 
 
 def test_the_ring_algorithm_needs_only_its_neighbours():

@@ -151,7 +151,7 @@ def test_a_forked_child_closes_the_links_that_were_made_on_demand():
         others = sockets() - 1  # all but the listener
         group = join()
         at_first = sockets()
-        group.allreduce(np.ones(8000))
+        group.alltoall(np.ones((6, 8000)))
         if (child := os.fork()) == 0:
             os._exit(sockets() - others)
         return sockets() > at_first, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
