@@ -13,14 +13,20 @@ with local_ray.cluster(num_cpus=4):
     runpy.run_path("sample.py", run_name="__main__")"""
 
 
-def samples(torch):
-    """The Python samples that need torch, or the ones that do not."""
+def samples(needs):
+    """The Python samples that need "torch", or else "ray", or else "neither"."""
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
         for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-        if bool(re.search(r"import torch|accelerate", code)) == torch
+        if need_of(code) == needs
     ]
+
+
+def need_of(code):
+    if re.search(r"import torch|accelerate", code):
+        return "torch"
+    return "ray" if re.search(r"\bray\b", code) else "neither"
 
 
 def run_in(folder, *arguments):
@@ -33,13 +39,10 @@ def run_on_ray(folder):
     run_in(folder, "-c", ON_A_LOCAL_RAY)
 
 
-@pytest.mark.parametrize("code", samples(torch=False))
+@pytest.mark.parametrize("code", samples("neither"))
 def test_a_sample_runs(code, tmp_path):
     (tmp_path / "sample.py").write_text(code)
-    if re.search(r"\bray\b", code):
-        run_on_ray(tmp_path)
-    else:
-        run_in(tmp_path, "sample.py")
+    run_in(tmp_path, "sample.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

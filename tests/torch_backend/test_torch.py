@@ -89,7 +89,7 @@ def test_a_users_error_releases_ranks_that_wait_in_backward(cluster, tmp_path):
             ray.get(refs[0], timeout=30)
 
 
-@pytest.mark.parametrize("code", samples(torch=True))
+@pytest.mark.parametrize("code", samples("torch"))
 def test_a_sample_runs(code, port, tmp_path):
     (tmp_path / "sample.py").write_text(code)
     if "import ray" in code:
