@@ -41,8 +41,8 @@ def train(
         params = _checks.distributed(params, group.world_size)
         facts = _checks.describe_params(params)
         facts |= {"num_boost_round": num_boost_round, "valid_names": valid_names}
-        callbacks = list(callbacks or [])
-        facts |= {"early stopping": _checks.patience(callbacks)}
+        own_callbacks = list(callbacks or [])
+        facts |= {"early stopping": _checks.patience(own_callbacks)}
         model = (
             lightgbm.Booster(model_file=init_model)
             if isinstance(init_model, str | Path)
@@ -65,8 +65,8 @@ def train(
     fevals = [
         combine.watch(f) for f in ([feval] if callable(feval) else feval or []) if f is not None
     ]
-    if group.world_size > 1 and any(getattr(c, "before_iteration", False) for c in callbacks or []):
-        callbacks = [*(callbacks or []), _checks.KeepWithinLimits(params)]
+    if group.world_size > 1 and any(getattr(c, "before_iteration", False) for c in own_callbacks):
+        own_callbacks.append(_checks.KeepWithinLimits(params))
     with _checks.aborting(group, unless=UsageError):
         datasets = Datasets(group, shards, params, model)
     with _checks.aborting(group):
@@ -80,7 +80,7 @@ def train(
                 valid_names=list(measured) or None,
                 feval=fevals or None,
                 init_model=model,
-                callbacks=[combine, *(callbacks or [])],
+                callbacks=[combine, *own_callbacks],
             )
     _checks.agree(group, {"the trees that they grew": _checks.fingerprint(booster)})
     if group.world_size == 1:

@@ -62,9 +62,8 @@ def trace(histories: list[list[Record]], now: list[float | None]) -> list[dict[s
         events.append(
             {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": f"rank {rank}"}}
         )
-        busy_until: list[
-            float
-        ] = []  # of each row of messages, since those of one row must not overlap
+        # When each row of messages is free, since those of one row must not overlap.
+        busy_until: list[float] = []
         for r in history:
             end, row = r.started + (r.seconds or r.seconds_waiting), 0
             if r.seconds is None:
@@ -86,8 +85,10 @@ def trace(histories: list[list[Record]], now: list[float | None]) -> list[dict[s
                     "cat": "message" if row else "collective",
                     "pid": rank,
                     "tid": row,
+                    "ts": r.started * 1e6,
+                    "dur": int((end - r.started) * 1e6),
+                    "args": details,
                 }
-                | {"ts": r.started * 1e6, "dur": int((end - r.started) * 1e6), "args": details}
             )
         for row in range(1 + len(busy_until)):
             name = {"name": "messages" if row else "collectives"}
