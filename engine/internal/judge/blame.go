@@ -35,7 +35,7 @@ func blameMismatch(turn uint64, calls map[int]wire.Call, roster Roster) wire.Not
 	parts := make([]string, len(groups))
 	for i, ranks := range groups {
 		made := calls[ranks[0]]
-		parts[i] = fmt.Sprintf("%s called %s", roster.list(ranks), call.Format(made))
+		parts[i] = fmt.Sprintf("%s called %s", roster.List(ranks), call.Format(made))
 		if len(numbers) > 1 {
 			parts[i] += fmt.Sprintf(" as call %d", made.Number)
 		}

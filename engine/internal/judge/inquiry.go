@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -99,7 +100,7 @@ func (m *Machine) Broken(at Moment, subject Subject, peer int, cause error) {
 		fault, failed := m.Fault()
 		switch {
 		case named && subject == Message:
-			notice = missed(notice, describeWait(*at.Position.Wait))
+			notice = missed(notice, failure.DescribeWait(*at.Position.Wait))
 		case named:
 		case failed && age >= betterCauseWithin:
 			// Ranks that got further may have left already, and cut this one off from later notices.

@@ -3,8 +3,12 @@ package judge
 import (
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/wire"
 )
+
+// Roster lists the ranks' addresses.
+type Roster = failure.Roster
 
 // Config describes the rank that a Machine judges for.
 type Config struct {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -57,7 +58,7 @@ func (e *evidence) blameStall(rank int, subject Subject) (notice wire.Notice, ce
 		case !e.Counted.Has(rank):
 			return e.timeout(wire.Nobody, "no progress for "+seconds(e.waited), chain), false
 		case waits && subject == Message:
-			chain = append(chain, describeWait(wait))
+			chain = append(chain, failure.DescribeWait(wait))
 			if other, found := e.waits[int(wait.Peer)]; found && other.Sends != wait.Sends && other.Tag == wait.Tag && other.Peer == wait.Rank {
 				return e.blameLink(rank, int(wait.Peer), chain), false
 			}
@@ -117,7 +118,7 @@ func (e *evidence) blameAnyRank(chain []string) (notice wire.Notice, certain boo
 	case len(busy) == 1 && e.Counted.Has(busy[0]):
 		return e.timeout(busy[0], e.roster.Name(busy[0])+" is alive but has not sent, and no other rank is free to", chain), true
 	default:
-		return e.timeout(wire.Nobody, fmt.Sprintf("nothing has come in %s from %s", seconds(e.waited), e.roster.list(busy)), chain), true
+		return e.timeout(wire.Nobody, fmt.Sprintf("nothing has come in %s from %s", seconds(e.waited), e.roster.List(busy)), chain), true
 	}
 }
 
@@ -167,20 +168,6 @@ func joinChain(chain []string) string {
 	return strings.Join(chain, "; ")
 }
 
-func describeWait(w wire.Wait) string {
-	if w.Sends {
-		return fmt.Sprintf("rank %d waits for rank %d to receive tag %d", w.Rank, w.Peer, w.Tag)
-	}
-	source, which := fmt.Sprintf("rank %d", w.Peer), "which"
-	if w.Peer == wire.Nobody {
-		source, which = "any rank", "and one"
-	}
-	if w.Unmatched != wire.NoTag {
-		source += fmt.Sprintf(", %s sent tag %d", which, w.Unmatched)
-	}
-	return fmt.Sprintf("rank %d awaits tag %d from %s", w.Rank, w.Tag, source)
-}
-
 func (e *evidence) describeLate(ranks []int, party wire.Party) string {
 	last := fmt.Sprintf("finished call %d", party.Call.Number)
 	if party.Call.Number == 0 {
@@ -189,7 +176,7 @@ func (e *evidence) describeLate(ranks []int, party wire.Party) string {
 	text := fmt.Sprintf("%s is alive but has not started call %d; it %s %s ago",
 		e.roster.Name(ranks[0]), party.Call.Number+1, last, seconds(party.Idle))
 	if len(ranks) > 1 {
-		text += "; also late: " + e.roster.list(ranks[1:])
+		text += "; also late: " + e.roster.List(ranks[1:])
 	}
 	return text
 }

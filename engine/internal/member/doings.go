@@ -12,15 +12,15 @@ import (
 
 const quoting = "; another group of its process had failed: "
 
-// failure is the end of one of this process's groups.
-type failure struct {
+// groupFailure is the end of one of this process's groups.
+type groupFailure struct {
 	group wire.GroupID
 	at    time.Duration // by watch.Monotonic
 	text  string
 }
 
 // lastFailure explains a rank that leaves a healthy group, or is late in it, because it met a fault in another.
-var lastFailure atomic.Pointer[failure]
+var lastFailure atomic.Pointer[groupFailure]
 
 func (m *Member) noteFailure(notice wire.Notice) {
 	if notice.Departure != wire.Left && m.Queue != nil {
@@ -29,14 +29,22 @@ func (m *Member) noteFailure(notice wire.Notice) {
 		if !quotes {
 			first = notice.Text
 		}
-		lastFailure.Store(&failure{m.id, watch.Monotonic(), first})
+		lastFailure.Store(&groupFailure{m.id, watch.Monotonic(), first})
 	}
 }
 
-// otherFailure quotes a failure that has come since this rank's last call here, if there is one.
-func (m *Member) otherFailure() string {
+// otherGroupFailure returns the failure of another group that has come since this rank's last call here, or nil.
+// failure.Closed takes it.
+func (m *Member) otherGroupFailure() *wire.Notice {
 	if f := lastFailure.Load(); f != nil && f.group != m.id && f.at > m.watch.LastFinished() {
-		return quoting + f.text
+		return &wire.Notice{Text: f.text}
+	}
+	return nil
+}
+
+func (m *Member) otherFailure() string {
+	if other := m.otherGroupFailure(); other != nil {
+		return quoting + other.Text
 	}
 	return ""
 }

@@ -63,6 +63,11 @@ func (w *Watch) Verdict(turn uint64) (wire.Notice, bool) {
 // Fault returns the first notice that fails messages, or nil.
 func (w *Watch) Fault() *wire.Notice { return w.fault.Load() }
 
+// Left returns the notice that a rank has closed its group, if it has.
+func (w *Watch) Left(rank int) (wire.Notice, bool) {
+	return w.findNotice(func() (wire.Notice, bool) { return w.machine.Left(rank) })
+}
+
 // Names reports whether any notice, for whatever turn, names a rank.
 func (w *Watch) Names(rank int) bool {
 	_, found := w.findNotice(func() (wire.Notice, bool) { return w.machine.Naming(rank) })

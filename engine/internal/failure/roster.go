@@ -1,4 +1,4 @@
-package judge
+package failure
 
 import (
 	"fmt"
@@ -16,7 +16,8 @@ func (r Roster) Name(rank int) string {
 	return fmt.Sprintf("rank %d (%s)", rank, r[rank])
 }
 
-func (r Roster) list(ranks []int) string {
+// List names some ranks.
+func (r Roster) List(ranks []int) string {
 	const shown = 8
 	if len(ranks) == 1 {
 		return r.Name(ranks[0])

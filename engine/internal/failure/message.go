@@ -1,0 +1,42 @@
+package failure
+
+import (
+	"fmt"
+
+	"silvic-net/engine/internal/wire"
+)
+
+// FormatMessage shows a send or a receive as its caller wrote it. The head is that of the message's first frame: Root
+// holds the tag, and an Op other than 0 marks an object. A peer of wire.Nobody is any rank.
+func FormatMessage(head wire.Call, sends bool, peer int) string {
+	verb, role := "recv", "source"
+	if sends {
+		verb, role = "send", "dest"
+	}
+	array := head.DType.String() + head.Digest.Describe(head.Count)
+	switch object := head.Op != 0; {
+	case object && peer == wire.Nobody:
+		return fmt.Sprintf("%s_any_object(tag %d)", verb, head.Root)
+	case object:
+		return fmt.Sprintf("%s_object(%s %d, tag %d)", verb, role, peer, head.Root)
+	case peer == wire.Nobody:
+		return fmt.Sprintf("%s_any(%s, tag %d)", verb, array, head.Root)
+	default:
+		return fmt.Sprintf("%s(%s, %s %d, tag %d)", verb, array, role, peer, head.Root)
+	}
+}
+
+// DescribeWait says what message a rank is waiting for.
+func DescribeWait(w wire.Wait) string {
+	if w.Sends {
+		return fmt.Sprintf("rank %d waits for rank %d to receive tag %d", w.Rank, w.Peer, w.Tag)
+	}
+	source, which := fmt.Sprintf("rank %d", w.Peer), "which"
+	if w.Peer == wire.Nobody {
+		source, which = "any rank", "and one"
+	}
+	if w.Unmatched != wire.NoTag {
+		source += fmt.Sprintf(", %s sent tag %d", which, w.Unmatched)
+	}
+	return fmt.Sprintf("rank %d awaits tag %d from %s", w.Rank, w.Tag, source)
+}
