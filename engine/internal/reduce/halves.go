@@ -6,20 +6,21 @@ import (
 	"github.com/x448/float16"
 )
 
-// half is a 16-bit float format. An operation widens to float32 and rounds its result back, as NumPy and torch do.
+// half is a 16-bit float format. Its ordinary kernels widen to float32 for one operation, and round the result back.
 type half struct {
-	widen  func(uint16) float32
-	narrow func(float32) uint16
+	widen      func(uint16) float32
+	narrow     func(float32) uint16
+	wideVector wideVectorKernel // set at start-up, if this CPU can run it
 }
 
 var (
 	ieeeHalf = half{
-		func(bits uint16) float32 { return float16.Frombits(bits).Float32() },
-		func(v float32) uint16 { return float16.Fromfloat32(v).Bits() },
+		widen:  func(bits uint16) float32 { return float16.Frombits(bits).Float32() },
+		narrow: func(v float32) uint16 { return float16.Fromfloat32(v).Bits() },
 	}
 	brainHalf = half{
-		func(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) },
-		func(v float32) uint16 { // to nearest, ties to even
+		widen: func(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) },
+		narrow: func(v float32) uint16 { // to nearest, ties to even
 			bits := math.Float32bits(v)
 			return uint16((bits + 0x7FFF + bits>>16&1) >> 16)
 		},

@@ -21,10 +21,14 @@ func init() {
 	vectors[Uint64] = [opCount]vectorKernel{Sum: sum64, Max: maxU64, Min: minU64}
 	vectors[Bool] = [opCount]vectorKernel{Max: maxU8, Min: minU8}
 	vectors[Complex64][Sum], vectors[Complex128][Sum] = sumF32, sumF64
+	ieeeHalf.wideVector, brainHalf.wideVector = wideF16, wideBF16
 	for d := range vectors {
 		vectors[d][BitAnd], vectors[d][BitOr], vectors[d][BitXor] = andBits, orBits, xorBits
 	}
 }
+
+func wideF16(dst, a, b *byte, count int, divisor float32, steps wideSteps)
+func wideBF16(dst, a, b *byte, count int, divisor float32, steps wideSteps)
 
 func sumF16(dst, a, b *byte, length int)
 func maxF16(dst, a, b *byte, length int)
