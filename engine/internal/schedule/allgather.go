@@ -3,7 +3,7 @@ package schedule
 // AllgatherBlocks collects one block of any length from each rank.
 func AllgatherBlocks(b *Builder) {
 	b.copy(Span{Buffer: In}, Span{Blocks, 0, 1})
-	b.share(b.quickestRoute(), cargo{kind: slots, slicer: unsliced, buffer: Blocks, slot: 1})
+	b.share(b.quickestRoute(), payload{kind: slots, slicer: unsliced, buffer: Blocks, slot: 1})
 }
 
 // Allgather fills Out with each rank's In, in rank order.
@@ -15,5 +15,5 @@ func Allgather(b *Builder) {
 		b.stage(lane)
 		b.copy(part.shift(-own.offset).in(In), part.in(Out))
 	}
-	b.share(r, cargo{kind: chunks, slicer: s})
+	b.share(r, payload{kind: chunks, slicer: s})
 }

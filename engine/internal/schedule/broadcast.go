@@ -2,14 +2,14 @@ package schedule
 
 // Barrier passes empty frames until each rank has heard from all.
 func Barrier(b *Builder) {
-	b.share(b.quickestRoute(), cargo{kind: slots, slicer: unsliced, buffer: Scratch})
+	b.share(b.quickestRoute(), payload{kind: slots, slicer: unsliced, buffer: Scratch})
 }
 
 // Broadcast reads In on the root, and writes Out on the others.
 func Broadcast(b *Builder) {
 	switch spread, r := b.planBroadcast(); spread {
 	case inBarrier:
-		b.share(r, cargo{kind: rootData, slicer: unsliced})
+		b.share(r, payload{kind: rootData, slicer: unsliced})
 	case scattered:
 		b.broadcastByScatter()
 	default:
@@ -29,7 +29,7 @@ func (b *Builder) broadcastBuffer() Buffer {
 // two stages, and no host sends or receives more than the data once.
 func (b *Builder) broadcastByScatter() {
 	u := b.units(route(b.World))
-	data := cargo{kind: rootData, slicer: b.slices(b.whole().length, scatterSlice(b.whole().length))}
+	data := payload{kind: rootData, slicer: b.slices(b.whole().length, scatterSlice(b.whole().length))}
 	b.greet()
 	b.collect(&u, &data)
 

@@ -51,8 +51,8 @@ func (b *Builder) step(s Step) {
 
 func (b *Builder) receive(peer int, to Span) { b.step(Step{Action: Copy, Peer: peer, To: to}) }
 
-func (b *Builder) receiveFold(peer int, with, to Span) {
-	b.step(Step{Action: Fold, Peer: peer, With: with, To: to})
+func (b *Builder) receiveFold(peer, length int, with, to Span) {
+	b.step(Step{Action: Fold, Peer: peer, From: Span{Length: length}, With: with, To: to})
 }
 
 func (b *Builder) copy(from, to Span) {
@@ -83,6 +83,12 @@ type extent struct{ offset, length int }
 func (e extent) in(buffer Buffer) Span { return Span{buffer, e.offset, e.length} }
 
 func (e extent) shift(by int) extent { return extent{e.offset + by, e.length} }
+
+// within is the part of an extent that lies in another.
+func (e extent) within(other extent) extent {
+	start := max(e.offset, other.offset)
+	return extent{start, max(min(e.offset+e.length, other.offset+other.length)-start, 0)}
+}
 
 func (b *Builder) whole() extent { return extent{0, b.Count * b.Size} }
 
@@ -130,7 +136,25 @@ func (s slicer) cut(e extent, lane int) extent {
 	return extent{e.offset + start, min(s.bytes, e.length-start)}
 }
 
-// partial is where a lane keeps a slice after some hop. It has two places: one is being sent while the other is written.
-func (s slicer) partial(hop, lane, length int) Span {
-	return Span{Scratch, (2*lane + hop%2) * s.bytes, length}
+// width is how many times longer a running fold is than its inputs.
+func (c *Call) width() int {
+	if c.Widens {
+		return 2
+	}
+	return 1
+}
+
+// running is where the running fold of a result is kept: in the result's own place if it fits, and otherwise at an
+// offset into the scratch memory.
+func (c *Call) running(result Span, offset int) Span {
+	if c.Widens {
+		return Span{Scratch, offset, 2 * result.Length}
+	}
+	return result
+}
+
+// hopOffset is where in the scratch memory a lane keeps a slice after some hop. It has two places: one is being sent
+// while the other is written.
+func (b *Builder) hopOffset(s slicer, hop, lane int) int {
+	return (2*lane + hop%2) * b.width() * s.bytes
 }

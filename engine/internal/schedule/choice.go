@@ -37,7 +37,7 @@ type allreducePlan struct {
 type spread uint8
 
 const (
-	inBarrier spread = iota // a barrier in which the frames that tell of the root carry the data
+	inBarrier spread = iota // a barrier in which the frames that tell of the root transferPayload the data
 	scattered
 	chained
 )
@@ -50,7 +50,7 @@ func (t *Topology) allLinked() bool {
 	return !t.RingOnly && t.Shared && 2 < t.World && t.World <= maxDirect
 }
 
-// quickestRoute is the route for the smallest cargo.
+// quickestRoute is the route for the smallest payload.
 func (t *Topology) quickestRoute() route {
 	switch {
 	case t.RingOnly || t.World <= 2:
@@ -83,9 +83,9 @@ func (b *Builder) chunkRoute() route {
 func (b *Builder) planAllreduce() allreducePlan {
 	switch {
 	case b.modelled():
-		plan, _ := b.Hosts.bestAllreduce(b.whole().length, b.longestChunk())
+		plan, _ := b.Hosts.bestAllreduce(b.whole().length, b.longestChunk(), b.width())
 		return plan
-	case b.whole().length < b.gatherBelow() || b.Count < b.World:
+	case b.whole().length < b.gatherBelow() || b.Count < b.World && canGather(b.whole().length, b.World):
 		return allreducePlan{gathered, b.quickestRoute()}
 	case b.allLinked():
 		return allreducePlan{direct, b.quickestRoute()}
@@ -97,9 +97,9 @@ func (b *Builder) planAllreduce() allreducePlan {
 func (b *Builder) planReduceScatter() reduction {
 	switch {
 	case b.modelled():
-		reduction, _ := b.Hosts.bestReduction(b.whole().length, b.longestChunk())
+		reduction, _ := b.Hosts.bestReduction(b.whole().length, b.longestChunk(), b.width())
 		return reduction
-	case b.allLinked() && b.whole().length <= chainAbove:
+	case b.allLinked() && (b.whole().length <= chainAbove || b.Widens): // a ring would move the running folds
 		return direct
 	default:
 		return roundTheRing
@@ -134,6 +134,10 @@ func (t *Topology) gatherBelow() int {
 		return max(min(32<<10, 512<<10/t.World), always)
 	}
 }
+
+// wideTile is how much of the gathered buffers is folded at a time in a call that widens. Its running folds fit in the
+// scratch memory that those buffers leave, and in cache.
+func (c *Call) wideTile() int { return max(64<<10/c.Size, 1) * c.Size }
 
 // ringSlice is how much of each chunk a lane moves: little enough to be folded and forwarded while in cache, and
 // over TCP, enough to pay for its system calls.

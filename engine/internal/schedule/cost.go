@@ -30,6 +30,9 @@ const (
 	maxGathered, maxRelayed = 8 << 20, 2 << 20
 )
 
+// canGather reports whether a buffer of so many bytes from every rank fits in the scratch memory.
+func canGather(bytes, world int) bool { return world*bytes <= maxGathered }
+
 // Cost is the model's estimate for a schedule.
 type Cost struct {
 	Stages   int // network latencies, one after another
@@ -118,12 +121,13 @@ func (h *Hosts) bestRoute(total, longest int) (route, Cost) {
 	return best.choice, best.cost
 }
 
-// bestReduction is the cheapest way to leave each rank with one reduced chunk.
-func (h *Hosts) bestReduction(total, longest int) (reduction, Cost) {
+// bestReduction is the cheapest way to leave each rank with one reduced chunk. Only the ring moves running folds, which
+// are width times as long as the inputs after its first hop.
+func (h *Hosts) bestReduction(total, longest, width int) (reduction, Cost) {
 	best := cheapest[reduction]{network: &h.network}
 	world := len(h.ranks)
 	best.offer(roundTheRing, Cost{
-		Stages: min(h.crossings, world-1), Bytes: h.mostEntries * total * (world - 1) / world,
+		Stages: min(h.crossings, world-1), Bytes: h.mostEntries * total * (1 + width*(world-2)) / world,
 		Messages: world - 1, Copied: total,
 	})
 	if world-1 <= maxPeers {
@@ -139,16 +143,16 @@ func (h *Hosts) bestReduction(total, longest int) (reduction, Cost) {
 	return best.choice, best.cost
 }
 
-func (h *Hosts) bestAllreduce(total, longest int) (allreducePlan, Cost) {
+func (h *Hosts) bestAllreduce(total, longest, width int) (allreducePlan, Cost) {
 	best := cheapest[allreducePlan]{network: &h.network}
 	world := len(h.ranks)
 	for _, r := range h.routes {
-		if r != ring && world*total <= maxGathered {
+		if r != ring && canGather(total, world) {
 			folding := Cost{Copied: (world - 1) * total}
 			best.offer(allreducePlan{gathered, r}, h.exchangeCost(r, world*total, total).plus(h.treeCost(r, total)).plus(folding))
 		}
 	}
-	reduction, reducing := h.bestReduction(total, longest)
+	reduction, reducing := h.bestReduction(total, longest, width)
 	r, sharing := h.bestRoute(total, longest)
 	best.offer(allreducePlan{reduction, r}, reducing.plus(sharing))
 	return best.choice, best.cost
@@ -181,6 +185,6 @@ func (h *Hosts) bestBroadcast(total int) (spread, route) {
 
 // AllreduceCost is the model's estimate for an allreduce of so many bytes.
 func (h *Hosts) AllreduceCost(bytes int) Cost {
-	_, cost := h.bestAllreduce(bytes, (bytes+len(h.ranks)-1)/len(h.ranks))
+	_, cost := h.bestAllreduce(bytes, (bytes+len(h.ranks)-1)/len(h.ranks), 1)
 	return cost
 }

@@ -7,8 +7,22 @@ import (
 )
 
 // value is an element, symbolically: element index of the inputs of n ranks, folded round the ring from first on.
-// The zero value is garbage.
+// The zero value is garbage. A running fold of a call that widens takes two places, the second of which has n negated.
 type value struct{ index, first, n int32 }
+
+func (v value) upperHalf() value { return value{v.index, v.first, -v.n} }
+
+// operand reads element i of the count that a span holds.
+func operand(span []value, i, count int) value {
+	switch {
+	case len(span) == count:
+		return span[i]
+	case len(span) == 2*count && span[2*i].n > 1 && span[2*i+1] == span[2*i].upperHalf():
+		return span[2*i]
+	default:
+		return value{}
+	}
+}
 
 // fold gives garbage unless one operand is the very rank that the other's fold needs next. Operators commute.
 func fold(a, b value, world int) value {
@@ -141,10 +155,13 @@ func (n *network) step(rank int) bool {
 	if s.After > m.sent || s.Peer != Local && m.staged == nil {
 		return false
 	}
-	payload, known := m.span(s.From), m.latest()
-	if s.Peer != Local {
-		if m.staged.length != s.To.Length {
-			panic(fmt.Sprintf("rank %d expects %d bytes, and gets %d", rank, s.To.Length, m.staged.length))
+	var payload []value
+	known := m.latest()
+	if s.Peer == Local {
+		payload = m.span(s.From)
+	} else {
+		if m.staged.length != frameLength(s) {
+			panic(fmt.Sprintf("rank %d expects %d bytes, and gets %d", rank, frameLength(s), m.staged.length))
 		}
 		known.heard.add(&m.staged.heard)
 		payload, known.stages, m.staged = m.staged.values, max(known.stages, m.staged.stages), nil
@@ -163,10 +180,27 @@ func (n *network) apply(m *machine, s Step, payload []value) {
 	case s.Action == Copy || len(n.machines) == 1:
 		copy(to, payload)
 	default:
-		for i, with := range m.span(s.With) {
-			to[i] = fold(with, payload[i], len(n.machines))
+		with, world := m.span(s.With), len(n.machines)
+		count := min(len(with), len(payload))
+		for i := range count {
+			switch v := fold(operand(with, i, count), operand(payload, i, count), world); {
+			case m.call.Widens && len(to) == 2*count:
+				to[2*i], to[2*i+1] = v, v.upperHalf()
+			case len(to) != count || m.call.Widens && int(v.n) < world: // which is rounded too soon
+				to[i] = value{}
+			default:
+				to[i] = v
+			}
 		}
 	}
+}
+
+// frameLength is that of the frame that a step receives.
+func frameLength(s Step) int {
+	if s.Action == Fold {
+		return s.From.Length
+	}
+	return s.To.Length
 }
 
 // run moves the machines in a random order, each in bursts so that some get far ahead, until none can move.

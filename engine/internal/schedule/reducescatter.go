@@ -18,22 +18,12 @@ func ReduceScatter(b *Builder) {
 }
 
 func (b *Builder) reduceScatterByRing(s slicer) {
-	for hop := range b.World - 1 {
-		for lane := range s.lanes {
-			b.stage(lane)
-			from := s.cut(b.chunk(b.rank(-hop-1)), lane).in(In)
-			if hop > 0 {
-				from = s.partial(hop-1, lane, from.Length)
-			}
-			b.send(b.rank(1), from)
-			part := s.cut(b.chunk(b.rank(-hop-2)), lane)
-			to := s.partial(hop, lane, part.length)
-			if hop == b.World-2 {
-				to = part.shift(-b.chunk(b.Rank).offset).in(Out)
-			}
-			b.receiveFold(b.rank(-1), part.in(In), to)
+	b.foldRoundTheRing(s, -1, func(hop, lane int, part extent) Span {
+		if hop == b.lastHop() {
+			return part.shift(-b.chunk(b.Rank).offset).in(Out)
 		}
-	}
+		return Span{Scratch, b.hopOffset(s, hop, lane), b.width() * part.length}
+	})
 }
 
 // foldStart is how far ahead of a chunk's owner its fold starts.
@@ -58,25 +48,31 @@ func (b *Builder) reduceDirectly(s slicer, start foldStart, shift int) {
 		b.stage(lane)
 		own := s.cut(b.chunk(b.Rank), lane)
 		sum, to, kept := own.in(In), own.shift(shift).in(Out), Span{Scratch, lane * s.bytes, own.length}
+		running := b.running(to, (s.lanes+2*lane)*s.bytes)
 		if early {
 			b.send(b.rank(1), s.cut(b.chunk(b.rank(1)), lane).in(In))
 			b.receive(b.rank(-1), kept)
 		}
 		for distance := 1; distance <= last; distance++ {
+			next := running
+			if start == ownFirst && distance == last || start == ownLast && distance == 1 {
+				next = to // which takes the result, or an input that is not folded yet
+			}
 			if early && distance == last {
-				b.fold(sum, kept, to)
+				b.fold(sum, kept, next)
+				sum = next
 				break
 			}
 			b.send(b.rank(-distance), s.cut(b.chunk(b.rank(-distance)), lane).in(In))
 			if start == ownLast && distance == 1 {
-				b.receive(b.rank(1), to)
+				b.receive(b.rank(1), next)
 			} else {
-				b.receiveFold(b.rank(distance), sum, to)
+				b.receiveFold(b.rank(distance), own.length, sum, next)
 			}
-			sum = to
+			sum = next
 		}
 		if start == ownLast {
-			b.fold(to, own.in(In), to)
+			b.fold(sum, own.in(In), to)
 		}
 	}
 }

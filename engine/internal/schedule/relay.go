@@ -64,13 +64,14 @@ func (b *Builder) reduceByRelays(start foldStart, to Span) {
 		}
 	}
 
-	for i := range b.World {
+	piece := func(i int) Span {
 		source := b.rank(int(start) + i)
-		piece := Span{Scratch, piecesAt + (sourcesBefore(source%ours.size)+source/ours.size)*own.length, own.length}
-		if i == 0 {
-			b.copy(piece, to)
-		} else {
-			b.fold(to, piece, to)
-		}
+		return Span{Scratch, piecesAt + (sourcesBefore(source%ours.size)+source/ours.size)*own.length, own.length}
 	}
+	sum, running := piece(0), b.running(to, piecesAt+b.World*own.length)
+	for i := 1; i < b.World-1; i++ {
+		b.fold(sum, piece(i), running)
+		sum = running
+	}
+	b.fold(sum, piece(b.World-1), to)
 }

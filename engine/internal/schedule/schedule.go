@@ -52,7 +52,10 @@ const (
 // Local is the peer of a step whose payload is its own From span, not a frame.
 const Local = -1
 
-// Step takes a payload, and writes a span.
+// Step takes a payload, and writes a span. If the payload of a Fold is a frame, From gives only its length.
+//
+// In a call that widens, a span of a Fold that is twice as long as another holds a running fold. The one Fold of each
+// element whose To is not such a span is its last.
 type Step struct {
 	Action         Action
 	Peer           int
@@ -74,6 +77,8 @@ type Call struct {
 	Size   int // bytes in an element
 	Stride int // bytes that a slice must be a multiple of, if that is more than an element
 	Root   int
+	// Widens is set if a running fold has elements twice as wide as those of the inputs and the result.
+	Widens bool
 	// Starts has the first element of each rank's block, and then Count. If it is nil, the blocks are chunks.
 	Starts *[]int
 	Pairs  *Pairs // of a shuffle whose blocks differ in length

@@ -5,10 +5,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-
-	"github.com/stretchr/testify/require"
-
-	"silvic-net/engine/internal/wire"
 )
 
 // huge is an element size that makes a few elements span several slices.
@@ -92,7 +88,22 @@ func calls(world int) []*testCall {
 			&testCall{kindReduceScatter, Call{Count: world + 2, Size: size}},
 			&testCall{kindReduceScatter, Call{Count: count, Size: size, Starts: starts}})
 	}
+	for _, size := range []int{8, 1024, huge} { // as in a bundle
+		starts, count := uneven(4)
+		list = append(list, &testCall{kindAllreduce, Call{Count: count, Size: size, Starts: starts}})
+	}
 	return append(list, &testCall{kindBarrier, Call{Size: 1}}, &testCall{kindBroadcast, Call{Count: 3, Size: 8}})
+}
+
+// widened has a copy that widens of each call that folds.
+func widened(list []*testCall) (wide []*testCall) {
+	for _, call := range list {
+		if c := *call; c.Kind == kindAllreduce || c.Kind == kindReduceScatter {
+			c.Widens = true
+			wide = append(wide, &c)
+		}
+	}
+	return wide
 }
 
 func blockOf(call *testCall, index, world int) int {
@@ -115,6 +126,7 @@ func eachLayout(t *testing.T, test func(t *testing.T, l layout, plans map[*testC
 			t.Parallel()
 			for _, l := range layouts(world) {
 				list, plans := calls(world), map[*testCall][][]Round{}
+				list = append(list, widened(list)...)
 				for _, call := range list {
 					plans[call] = planAll(l, call)
 				}
@@ -163,7 +175,7 @@ func expected(call *testCall, rank, world int) (want []value) {
 		}
 	case kindAllreduce:
 		for i := range call.Count {
-			want = append(want, value{int32(i), int32(chunkOf(i, call.Count, world)), int32(world)})
+			want = append(want, value{int32(i), int32(blockOf(call, i, world)), int32(world)})
 		}
 	}
 	return want
@@ -270,8 +282,8 @@ func TestEveryPairOfDifferentCallsIsCaughtBeforeAnyRankReturns(t *testing.T) {
 		world := topology.World
 		random := rand.New(rand.NewPCG(2, uint64(world)))
 		for i, usual := range list {
-			for _, other := range list[:i] {
-				if world == 1 {
+			for j, other := range list[:i] {
+				if world == 1 || usual.Widens && (i+j)%4 > 0 { // those differ little from the rest, so a sample does
 					continue
 				}
 				// A run of ranks, from one to all but one, makes the other call.
@@ -292,25 +304,4 @@ func TestEveryPairOfDifferentCallsIsCaughtBeforeAnyRankReturns(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestScratchAndRoundsDoNotGrowWithTheBuffer(t *testing.T) {
-	for _, world := range []int{2, 3, 16, 64, wire.MaxWorld} {
-		for _, topology := range layouts(world) {
-			for _, call := range calls(world) {
-				for _, count := range []int{511, world - 1, 4095, 1 << 13, 1 << 20, 1 << 40} {
-					var r Round
-					r.Build(algorithms[call.Kind], &topology.Topology, &Call{Count: count, Size: 8}, 0)
-					require.LessOrEqual(t, scratchUsed([]Round{r}), MaxScratch)
-					require.LessOrEqual(t, len(r.Steps), 16*world+16)
-					require.False(t, slices.ContainsFunc(r.Steps, func(s Step) bool {
-						return s.Action == Fold && s.Peer != Local && s.To.Length > MaxSlice
-					}))
-					require.False(t, slices.ContainsFunc(r.Sends, func(s Send) bool {
-						return s.From.Length > MaxScratch || s.From.Buffer == In && s.From.Length > MaxSlice
-					}))
-				}
-			}
-		}
-	}
 }

@@ -16,20 +16,20 @@ const fanOut = 16
 // stretch is some consecutive positions, counted back from the last. It may wrap round.
 type stretch struct{ last, count int }
 
-// cargo says what the frames for a stretch of ranks hold.
-type cargo struct {
-	kind   cargoKind
+// payload says what the frames for a stretch of ranks hold.
+type payload struct {
+	kind   payloadKind
 	slicer slicer
 	buffer Buffer // of slots
 	slot   int    // the length of one
 	ahead  int    // how far a rank's chunk is ahead of its rank
 }
 
-type cargoKind uint8
+type payloadKind uint8
 
 const (
 	// slots has one for each rank, in order of arrival: a rank's own, and then backwards by position.
-	slots cargoKind = iota
+	slots payloadKind = iota
 	// chunks has a slice of each rank's chunk of Out.
 	chunks
 	// rootData has a slice of the root's In if the stretch holds the root, and is otherwise empty.
@@ -41,12 +41,12 @@ const (
 // unsliced is the slicer of a call that takes one round.
 var unsliced = slicer{lanes: 1, bytes: 1 << 60}
 
-// share gives every rank the cargo of every other.
-func (b *Builder) share(r route, c cargo) {
+// share gives every rank the payload of every other.
+func (b *Builder) share(r route, p payload) {
 	u := b.units(r)
-	b.collect(&u, &c)
-	b.exchange(&u, r, &c)
-	b.distribute(&u, &c)
+	b.collect(&u, &p)
+	b.exchange(&u, r, &p)
+	b.distribute(&u, &p)
 }
 
 // subtree returns how far this rank is from its leader, and how many positions its subtree could span.
@@ -77,47 +77,47 @@ func (u *units) parent() (int, stretch) {
 	return u.rankAt(u.here + depth%(span*fanOut)), stretch{u.here, min(span, u.here-u.start(u.own)+1)}
 }
 
-// collect brings the cargo of a host's ranks to its leader.
-func (b *Builder) collect(u *units, c *cargo) {
+// collect brings the payload of a host's ranks to its leader.
+func (b *Builder) collect(u *units, p *payload) {
 	if !u.natural {
 		b.greet()
 	}
-	for lane := 0; lane < c.slicer.lanes && u.byHost; lane++ {
+	for lane := 0; lane < p.slicer.lanes && u.byHost; lane++ {
 		b.stage(lane)
 		for child := range u.children {
-			b.carry(u, c, lane, incoming, u.rankAt(child.last), child)
+			b.transferPayload(u, p, lane, incoming, u.rankAt(child.last), child)
 		}
 		if b.stage(lane); !u.leads() {
 			parent, own := u.parent()
-			b.carry(u, c, lane, outgoing, parent, own)
+			b.transferPayload(u, p, lane, outgoing, parent, own)
 		}
 	}
 }
 
-// distribute is the reverse of collect, for the cargo of all ranks.
-func (b *Builder) distribute(u *units, c *cargo) {
+// distribute is the reverse of collect, for the payload of all ranks.
+func (b *Builder) distribute(u *units, p *payload) {
 	all := stretch{b.World - 1, b.World}
-	for lane := 0; lane < c.slicer.lanes && u.byHost; lane++ {
+	for lane := 0; lane < p.slicer.lanes && u.byHost; lane++ {
 		if b.stage(lane); !u.leads() {
 			parent, _ := u.parent()
-			b.carry(u, c, lane, incoming, parent, all)
+			b.transferPayload(u, p, lane, incoming, parent, all)
 		}
 		b.stage(lane)
 		for child := range u.children {
-			b.carry(u, c, lane, outgoing, u.rankAt(child.last), all)
+			b.transferPayload(u, p, lane, outgoing, u.rankAt(child.last), all)
 		}
 	}
 }
 
-// exchange gives every leader the cargo of all ranks.
-func (b *Builder) exchange(u *units, r route, c *cargo) {
+// exchange gives every leader the payload of all ranks.
+func (b *Builder) exchange(u *units, r route, p *payload) {
 	// hop sends that of count units, the nearest of which is so far behind, to the unit at a distance ahead.
 	hop := func(lane, distance, behind, count int) {
-		b.carry(u, c, lane, outgoing, u.leader(u.away(distance)), u.stretch(behind, count, b.World))
-		b.carry(u, c, lane, incoming, u.leader(u.away(-distance)), u.stretch(behind+distance, count, b.World))
+		b.transferPayload(u, p, lane, outgoing, u.leader(u.away(distance)), u.stretch(behind, count, b.World))
+		b.transferPayload(u, p, lane, incoming, u.leader(u.away(-distance)), u.stretch(behind+distance, count, b.World))
 	}
 	for held := 1; held < u.count && u.leads(); held = max(held+1, held*int(r)) {
-		for lane := range c.slicer.lanes {
+		for lane := range p.slicer.lanes {
 			if b.stage(lane); r == ring {
 				hop(lane, 1, held-1, 1)
 			}
@@ -134,19 +134,19 @@ func (u *units) stretch(behind, count, world int) stretch {
 	return stretch{end - 1, wrap(end-u.start(u.away(1-behind-count))-1, world) + 1}
 }
 
-// carry sends or receives the cargo of a stretch, in at least one frame.
-func (b *Builder) carry(u *units, c *cargo, lane int, way direction, peer int, s stretch) {
-	switch c.kind {
+// transferPayload sends or receives the payload of a stretch, in at least one frame.
+func (b *Builder) transferPayload(u *units, p *payload, lane int, way direction, peer int, s stretch) {
+	switch p.kind {
 	case slots:
 		first := wrap(u.here-s.last, b.World)
 		if s.count == b.World {
 			first = 0 // a rank that gets all slots gets them in its leader's order
 		}
-		b.transfer(way, peer, Span{c.buffer, first * c.slot, s.count * c.slot})
+		b.transfer(way, peer, Span{p.buffer, first * p.slot, s.count * p.slot})
 	case chunks:
 		var frame extent
 		for i := s.count - 1; i >= 0; i-- {
-			switch part := c.slicer.cut(b.chunk(wrap(u.rankAt(wrap(s.last-i, b.World))+c.ahead, b.World)), lane); {
+			switch part := p.slicer.cut(b.chunk(wrap(u.rankAt(wrap(s.last-i, b.World))+p.ahead, b.World)), lane); {
 			case part.length == 0:
 			case frame.length == 0:
 				frame = part
@@ -159,7 +159,7 @@ func (b *Builder) carry(u *units, c *cargo, lane int, way direction, peer int, s
 		}
 		b.transfer(way, peer, frame.in(Out))
 	case rootData:
-		receiver, part := peer, c.slicer.cut(b.whole(), lane)
+		receiver, part := peer, p.slicer.cut(b.whole(), lane)
 		if way == incoming {
 			receiver = b.Rank
 		}
@@ -168,6 +168,6 @@ func (b *Builder) carry(u *units, c *cargo, lane int, way direction, peer int, s
 		}
 		b.transfer(way, peer, part.in(b.broadcastBuffer()))
 	case result:
-		b.transfer(way, peer, c.slicer.cut(b.whole(), lane).in(Out))
+		b.transfer(way, peer, p.slicer.cut(b.whole(), lane).in(Out))
 	}
 }

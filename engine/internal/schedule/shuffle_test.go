@@ -50,9 +50,9 @@ func shuffleOf(p Pattern, world, root, size int, even bool, count func(from, to 
 	}, even}
 }
 
-func reduceOf(world, root, count, size int) program {
+func reduceOf(world, root, count, size int, widens bool) program {
 	return program{Reduce, func(rank int) (call Call, in, out int, want []value) {
-		if call = (Call{Count: count, Size: size, Root: root}); rank != root {
+		if call = (Call{Count: count, Size: size, Root: root, Widens: widens}); rank != root {
 			return call, count, MaxStaged / size, nil
 		}
 		return call, count, count, expected(&testCall{kindAllreduce, call}, rank, world)
@@ -71,7 +71,7 @@ func (p program) run(t *testing.T, l layout, unbuffered bool) (stages int, plans
 			rounds = append(rounds, r)
 		}
 		require.LessOrEqual(t, scratchUsed(rounds), MaxScratch)
-		shared.Size = call.Size
+		shared.Size, shared.Widens = call.Size, call.Widens
 		m := newMachine(l.Rank, shared, rounds)
 		m.memory[In], m.memory[Out], m.memory[Scratch] = make([]value, in), make([]value, out), make([]value, scratchUsed(rounds)/call.Size)
 		for i := range in {
@@ -101,7 +101,11 @@ func TestShufflesAndReducesDeliverOnEveryLayoutAndCannotDeadlock(t *testing.T) {
 	for _, world := range []int{1, 2, 3, 4, 7, 12, 17} {
 		t.Run(fmt.Sprint(world), func(t *testing.T) {
 			t.Parallel()
-			programs := []program{reduceOf(world, 0, 5, size), reduceOf(world, world/2, 67, size), reduceOf(world, world-1, 70*world+3, size)}
+			var programs []program
+			for _, widens := range []bool{false, true} {
+				programs = append(programs, reduceOf(world, 0, 5, size, widens), reduceOf(world, world/2, 67, size, widens),
+					reduceOf(world, world-1, 70*world+3, size, widens))
+			}
 			for _, p := range []Pattern{AllToAll, ToRoot, FromRoot} {
 				for _, count := range []int{0, 1, 70} {
 					programs = append(programs, shuffleOf(p, world, world/2, size, true, func(_, _ int) int { return count }))
