@@ -3,7 +3,6 @@
 import importlib as _importlib
 import typing as _typing
 
-from ._collective import TcpCollective
 from ._errors import (
     AbortedError,
     CollectiveError,
@@ -14,9 +13,10 @@ from ._errors import (
     SilvicError,
     UsageError,
 )
+from ._group.collectives import TcpCollective
+from ._launch.registry import get_group
+from ._launch.spawn import spawn
 from ._options import new_token
-from ._registry import get_group
-from ._spawn import spawn
 
 __all__ = [
     "AbortedError",

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _prepare
-from ._buffers import Array, as_array, contiguous, name_of
+from ._buffers.arrays import Array, as_array, contiguous, name_of
 from ._errors import MismatchError, UsageError
-from ._member import Member
+from ._group import prepare
+from ._group.call import Combined, Prepared, Ready
+from ._group.member import Member
 from ._names import Kind
-from ._prepared import Combined, Prepared, Ready
 
 _ALIGNMENT, _ENTRY = 64, 16  # of the blocks in a result, and the size of their index's entries
 
@@ -55,8 +55,8 @@ def _with_buffers(
     blocks: Callable[[], Sequence[Array]],
 ) -> Combined:
     """Ties a call on copies to the caller's buffers. `blocks` gives the results for the outputs."""
-    targets = [_prepare.filling(call.kind, output, "an output") for output in outputs]
-    sources = [_prepare.reading(call.kind, each) for each in inputs]
+    targets = [prepare.filling(call.kind, output, "an output") for output in outputs]
+    sources = [prepare.reading(call.kind, each) for each in inputs]
     for part in (*targets, *sources):  # which makes each count as a copy
         part.target = call.target
         part.source = part.source if np.may_share_memory(part.source, call.source) else call.source
@@ -73,15 +73,15 @@ def gather(outputs: Sequence[Any], a: object, root: int | None, group: Member) -
     """An allgather, or with a root a gather, into one buffer or one for each rank."""
     source, world, rank = as_array(a, "the input"), group.world_size, group.rank
     if root not in (None, rank):
-        return _prepare.gather(a, root, None, rank, world)
+        return prepare.gather(a, root, None, rank, world)
     sizes = [source.size * world] if len(outputs) == 1 else [source.size] * world
     arrays = _check(outputs, "output", source.dtype, sizes)
     if len(arrays) == 1 and arrays[0].flags.c_contiguous:
-        call = _prepare.allgather(a, arrays[0].reshape(world, *source.shape), world)
+        call = prepare.allgather(a, arrays[0].reshape(world, *source.shape), world)
         call.arguments += (outputs[0],)
         ready: Ready = call
     else:
-        call = _prepare.allgather(contiguous(source), None, world)
+        call = prepare.allgather(contiguous(source), None, world)
         ready = _with_buffers(
             call, [a], outputs, lambda: np.split(call.target.reshape(-1), len(outputs))
         )
@@ -94,10 +94,10 @@ def scatter(output: object, inputs: Sequence[Any], root: int, group: Member) -> 
     """A scatter from a buffer for each rank."""
     target, world = as_array(output, "the output"), group.world_size
     if root != group.rank:
-        return _prepare.scatter(None, root, output, group.rank, world)
+        return prepare.scatter(None, root, output, group.rank, world)
     joined = _joined(_check(inputs, "input", target.dtype, [target.size] * world))
     result = np.empty(target.size, joined.dtype)
-    call = _prepare.scatter(joined.reshape(world, target.size), root, result, root, world)
+    call = prepare.scatter(joined.reshape(world, target.size), root, result, root, world)
     return _with_buffers(call, inputs, [output], lambda: [result])
 
 
@@ -105,7 +105,7 @@ def reduce_scatter(output: object, inputs: Sequence[Any], op: str, group: Member
     """A reduce-scatter of one buffer, or of one for each rank."""
     arrays = _check(inputs, "input", as_array(output, "the output").dtype, None)
     counts = [array.size for array in arrays] if len(arrays) != 1 else None
-    call = _prepare.reduce_scatter(_joined(arrays), op, counts, group.rank, group.world_size)
+    call = prepare.reduce_scatter(_joined(arrays), op, counts, group.rank, group.world_size)
     _check([output], "output", call.target.dtype, [call.target.size])
     return _with_buffers(call, inputs, [output], lambda: [call.target])
 

@@ -22,6 +22,9 @@ class Group:
     _caller: int  # the thread that last made a call
     _writing: Any  # the array, or the general path's records, that the blocking call writes to
 
+    def _explain(self, ticket: int) -> Exception:
+        """The subclass's: the error that a ticket stands for."""
+
     def _submit(
         self,
         call_id: int,

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from .._buffers import Array
-from .._collective import TcpCollective
+from .._group.collectives import TcpCollective
 
 # 408,000 bytes is one histogram of 100 features by 255 bins.
 SIZES = (8, 1 << 10, 4 << 10, 64 << 10, 408_000, 1 << 20, 16 << 20, 128 << 20)

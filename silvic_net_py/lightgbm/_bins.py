@@ -9,7 +9,7 @@ from lightgbm.basic import _LIB, _param_dict_to_str, _safe_call  # type: ignore[
 from scipy import sparse
 
 from .._buffers import Array
-from .._collective import TcpCollective
+from .._group.collectives import TcpCollective
 from . import _checks, _network
 from ._shard import Columns, Survey
 from ._table import CELLS_A_CHUNK, Matrix, Table

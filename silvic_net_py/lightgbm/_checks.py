@@ -10,8 +10,8 @@ from typing import Any
 import lightgbm
 from lightgbm.basic import _ConfigAliases
 
-from .._collective import TcpCollective
 from .._errors import UsageError, summarize
+from .._group.collectives import TcpCollective
 
 Params = dict[str, Any]
 

@@ -10,7 +10,7 @@ import lightgbm
 import numpy as np
 
 from .._buffers import Array
-from .._collective import TcpCollective
+from .._group.collectives import TcpCollective
 from . import _checks
 from ._table import Matrix
 

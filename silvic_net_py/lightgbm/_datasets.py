@@ -8,8 +8,8 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-from .._collective import TcpCollective
 from .._errors import UsageError
+from .._group.collectives import TcpCollective
 from . import _bins, _checks, _deal
 from ._shard import Fields, Shard, agree_on_columns, check_categories
 

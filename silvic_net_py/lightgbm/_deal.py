@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._buffers import Array
-from .._collective import TcpCollective
 from .._errors import UsageError
+from .._group.collectives import TcpCollective
 from . import _checks
 from ._bins import Builder
 from ._shard import Fields, Survey

@@ -16,9 +16,9 @@ import lightgbm
 import numpy as np
 
 from .._buffers import Array
-from .._collective import TcpCollective
 from .._errors import UsageError, summarize
-from .._member import collective
+from .._group.collectives import TcpCollective
+from .._group.member import collective
 from . import _checks
 from ._train import train
 

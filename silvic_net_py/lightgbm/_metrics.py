@@ -10,7 +10,7 @@ import numpy as np
 from lightgbm.basic import _LIB, _safe_call  # type: ignore[attr-defined]
 
 from .._buffers import Array
-from .._collective import TcpCollective
+from .._group.collectives import TcpCollective
 from .._native import log
 from . import _checks
 from ._shard import Fields, Shard

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from lightgbm.basic import _LIB, _safe_call  # type: ignore[attr-defined]
 
 from .. import _native, _shim
-from .._collective import TcpCollective
 from .._errors import UsageError
+from .._group.collectives import TcpCollective
 from .._names import Kind
 
 # std::__throw_runtime_error, as libstdc++ and libc++ name it.

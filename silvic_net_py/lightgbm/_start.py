@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._buffers import Array
-from .._collective import TcpCollective
+from .._group.collectives import TcpCollective
 from . import _checks
 from ._shard import Fields
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import lightgbm
 
-from .._collective import TcpCollective
 from .._errors import UsageError, summarize
-from .._member import collective
+from .._group.collectives import TcpCollective
+from .._group.member import collective
 from . import _checks, _counts, _metrics, _network, _start
 from ._datasets import Datasets
 from ._shard import Shard

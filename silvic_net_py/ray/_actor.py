@@ -11,11 +11,12 @@ import time
 
 import ray
 
-from .. import _options, _registry
-from .._collective import TcpCollective
+from .. import _options
 from .._errors import RendezvousError, UsageError
-from .._rendezvous import Connecting, Forming, Listener
-from .._stats import Record, Stats
+from .._group.collectives import TcpCollective
+from .._group.forming import Connecting, Forming, Listener
+from .._group.stats import Record, Stats
+from .._launch import registry
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _find(attempt: Attempt) -> _Membership | None:
 
 
 def bind(_actor: object, attempt: Attempt, replaces: Attempt | None) -> str:
-    """Claims the name, and returns this actor's address."""
+    """Reserves the name, and returns this actor's address."""
     with _lock:
         if replaces:
             release(_actor, replaces)
@@ -100,7 +101,7 @@ def join(_actor: object, attempt: Attempt, rank: int, addresses: list[str], toke
                 membership.listener, rank, addresses, token, attempt.options
             )
         if membership.group is None and membership.forming.poll():
-            membership.group = _registry.groups[attempt.name] = TcpCollective(membership.forming)
+            membership.group = registry.groups[attempt.name] = TcpCollective(membership.forming)
         return membership.group is not None
 
 
@@ -126,7 +127,7 @@ def abort(_actor: object, attempt: Attempt, reason: str) -> None:
         if (membership := _find(attempt)) and membership.group:
             membership.group._abort_with_children(reason)
             # A rank may be waiting for this one in torch.distributed instead.
-            for group in list(_registry.of_torch):
+            for group in list(registry.of_torch):
                 group.abort(reason)
 
 
@@ -136,7 +137,7 @@ def release(_actor: object, attempt: Attempt) -> None:
         _released.append(attempt.key)
         if membership := _find(attempt):
             del _memberships[attempt.name]
-            _registry.groups.pop(attempt.name, None)
+            registry.groups.pop(attempt.name, None)
             if membership.group:
                 membership.group.close()
             elif membership.forming:

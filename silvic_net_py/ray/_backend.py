@@ -8,9 +8,9 @@ from typing import Any
 from ray.util.collective.collective_group.base_collective_group import BaseGroup
 
 from .. import _gloo
-from .._collective import TcpCollective
 from .._errors import CollectiveError
-from . import _meeting
+from .._group.collectives import TcpCollective
+from . import _rendezvous
 
 
 def _op(options: Any, tensor: object) -> str:
@@ -21,8 +21,8 @@ class Backend(BaseGroup):
     """One rank of a collective group.
 
     Ray builds this in an actor's first call, which the other ranks need not make if it is a
-    message. So all ranks meet in the first collective, and two that exchange messages before that
-    meet by themselves.
+    message. So all ranks connect in the first collective, and two that exchange messages before
+    that connect by themselves.
     """
 
     def __init__(self, world_size: int, rank: int, group_name: str) -> None:
@@ -48,7 +48,7 @@ class Backend(BaseGroup):
     def _of(self, ranks: tuple[int, ...]) -> TcpCollective:
         with self._locks(ranks):
             if ranks not in self._groups:
-                self._groups[ranks] = _meeting.meet(self.group_name, ranks, self.rank)
+                self._groups[ranks] = _rendezvous.form(self.group_name, ranks, self.rank)
             return self._groups[ranks]
 
     def _all(self) -> TcpCollective:
@@ -64,7 +64,7 @@ class Backend(BaseGroup):
         try:
             call(group, tensor, pair.index(peer))
         except CollectiveError as error:
-            raise _meeting.renumbered(error, pair) from None
+            raise _rendezvous.renumbered(error, pair) from None
 
     def allreduce(self, tensor: Any, allreduce_options: Any = None) -> None:
         self._all().allreduce(tensor[0], _op(allreduce_options, tensor[0]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._stats import Record, Stats
+from .._group.stats import Record, Stats
 
 # A rank is late for a call if all others spend at least this much longer in it.
 _LATE_BY = 0.002

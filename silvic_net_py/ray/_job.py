@@ -22,7 +22,7 @@ from .._errors import (
     UsageError,
     summarize,
 )
-from .._root_cause import Failures
+from .._launch.root_cause import Failures
 from . import _actor, _insight
 
 # How long the driver waits for an actor that may be busy to act on an abort or a close.

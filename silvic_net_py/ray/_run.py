@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import ray
 
-from .. import _options, _registry
+from .. import _options
 from .._errors import CollectiveError, PeerLostError
+from .._launch import registry
 from .._native import log
 from . import _job, _placement
 
@@ -20,7 +21,7 @@ class Worker:
 
     def run(self, fn: Callable[..., _T], *args: Any) -> _T:
         """Runs the function."""
-        return _registry.call(fn, _registry.get_group(), *args)
+        return registry.call(fn, registry.get_group(), *args)
 
 
 def run(

@@ -4,9 +4,9 @@ import typing as _typing
 
 import _silvic_net_torch
 
-from .._collective import TcpCollective as _TcpCollective
 from .._errors import UsageError as _UsageError
 from .._extras import require as _require
+from .._group.collectives import TcpCollective as _TcpCollective
 
 _require("torch.distributed", "torch")
 

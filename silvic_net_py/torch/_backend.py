@@ -11,9 +11,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .. import _gloo, _many, _options, _prepare, _shim
-from .._collective import TcpCollective
-from .._member import collective
+from .. import _gloo, _options, _shim
+from .._group import many, prepare
+from .._group.collectives import TcpCollective
+from .._group.member import collective
 from ._work import Work, untraced
 
 _OPS = ("SUM", "AVG", "PRODUCT", "MAX", "MIN", "BAND", "BOR", "BXOR")
@@ -84,7 +85,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         if calls and calls[0][0] in (_gloo.gather, _gloo.reduce_scatter):  # as in Gloo
             torch.autograd.graph.increment_version(results)
         try:
-            if getattr(options, "asyncOp", bool(calls) and calls[0][0] is _prepare.allreduce):
+            if getattr(options, "asyncOp", bool(calls) and calls[0][0] is prepare.allreduce):
                 return Work(list(results), [self._group._queue(*call) for call in calls])
             for call in calls:
                 self._group._run(*call)
@@ -99,7 +100,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         tensor = _only(tensors)
         if tensor.is_sparse:
             return self._allreduce_sparse(tensor, _op(opts, tensor))
-        work = self._call(opts, [tensor], (_prepare.allreduce, tensor, _op(opts, tensor), None))
+        work = self._call(opts, [tensor], (prepare.allreduce, tensor, _op(opts, tensor), None))
         if tensor.numel() == 1:
             self._kept.append(work)
         return work
@@ -126,7 +127,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     @collective
     def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Work:
         return self._call(
-            opts, tensors, (_many.allreduce, list(tensors), _op(opts, tensors[0]), None)
+            opts, tensors, (many.allreduce, list(tensors), _op(opts, tensors[0]), None)
         )
 
     @_profiled
@@ -134,16 +135,14 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
         tensor, place = _only(tensors), (self.rank(), self.size())
         name = _op(op if isinstance(opts, int) else opts, tensor)
-        return self._call(
-            opts, [tensor], (_prepare.reduce, tensor, name, _root(opts), None, *place)
-        )
+        return self._call(opts, [tensor], (prepare.reduce, tensor, name, _root(opts), None, *place))
 
     @_profiled
     @collective
     def broadcast(self, tensors: Any, opts: Any = 0) -> Work:
         tensor = _only(tensors)
         return self._call(
-            opts, [tensor], (_prepare.broadcast, tensor, _root(opts), self.rank(), self.size())
+            opts, [tensor], (prepare.broadcast, tensor, _root(opts), self.rank(), self.size())
         )
 
     def _one_for_each_rank(self, tensors: Any) -> list[Any]:
@@ -258,7 +257,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     @_profiled
     @collective
     def barrier(self, opts: Any = None) -> Work:
-        return self._call(opts, [], (_prepare.barrier,))
+        return self._call(opts, [], (prepare.barrier,))
 
     def monitored_barrier(
         self, timeout: datetime.timedelta | None = None, wait_all_ranks: bool = False

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .._collective import TcpCollective
+from .._group.collectives import TcpCollective
+from .._group.forming import Listener
+from .._launch.registry import of_torch
 from .._options import new_token
-from .._registry import of_torch
-from .._rendezvous import Listener
 from ._backend import ProcessGroup
 
 

@@ -84,7 +84,7 @@ def test_several_groups_at_once(three):
     assert ray.get(by_rank(three, work)) == [(expected(r), expected(2 - r)) for r in range(3)]
 
 
-def test_a_name_works_again_after_a_crash_in_mid_meeting_or_in_a_call(three):
+def test_a_name_works_again_after_a_crash_during_the_rendezvous_or_in_a_call(three):
     def start(rank):
         collective.init_collective_group(3, rank, "silvic", "crash")
         collective.barrier("crash")

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from . import _shim, _tensors
+from .. import _shim
+from . import tensors
 
 
 class Hold:
@@ -15,8 +16,8 @@ class Hold:
     ) -> None:
         self._owners = list(map(_shim.hold_owner, arrays))
         self._storages = []
-        for tensor in filter(_tensors.is_tensor, arguments):
-            self._storages.append(_tensors.hold(tensor, self, for_good=for_good))
+        for tensor in filter(tensors.is_tensor, arguments):
+            self._storages.append(tensors.hold(tensor, self, for_good=for_good))
 
     def __enter__(self) -> None:
         pass
@@ -28,4 +29,4 @@ class Hold:
         """Lets go now, where the collector might wait for a traceback that refers to this."""
         self._owners.clear()
         while self._storages:
-            _tensors.release(self._storages.pop(), self)
+            tensors.release(self._storages.pop(), self)

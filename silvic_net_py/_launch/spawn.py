@@ -13,10 +13,11 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
-from . import _options, _registry
-from ._collective import TcpCollective
-from ._errors import PeerLostError, RendezvousError, summarize
-from ._root_cause import Failures
+from .. import _options
+from .._errors import PeerLostError, RendezvousError, summarize
+from .._group.collectives import TcpCollective
+from . import registry
+from .root_cause import Failures
 
 _T = TypeVar("_T")
 
@@ -142,8 +143,8 @@ def _work(rank: int, pipe: Connection) -> None:
         addresses, token, options, work = pickle.loads(pipe.recv_bytes())
         fn, args = pickle.loads(work)
         group = TcpCollective.connect(listener, rank, addresses, token, **options)
-        _registry.groups["default"] = group
-        pipe.send((True, _registry.call(fn, group, *args)))
+        registry.groups["default"] = group
+        pipe.send((True, registry.call(fn, group, *args)))
     except BaseException as error:
         if group is not None:
             group.abort(f"it raised {summarize(error)}")

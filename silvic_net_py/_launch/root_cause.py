@@ -3,7 +3,7 @@
 import math
 import time
 
-from ._errors import AbortedError, CollectiveError, MismatchError, PeerLostError
+from .._errors import AbortedError, CollectiveError, MismatchError, PeerLostError
 
 # How long the user's own exception may take to arrive, after the errors that it brought about.
 _GRACE = 2.0

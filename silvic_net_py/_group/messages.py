@@ -2,12 +2,13 @@
 
 from typing import Any, TypeVar
 
-from . import _objects, _options, _prepare, _shim
-from ._async import Future
-from ._buffers import contiguous, for_engine, is_scalar
-from ._fast_path import fast_path
-from ._member import Member
-from ._prepared import Combined, overlap
+from .. import _options, _shim
+from .._buffers.arrays import contiguous, for_engine, is_scalar
+from . import objects, prepare
+from .call import Combined, overlap
+from .fast_path import fast_path
+from .futures import Future
+from .member import Member
 
 _T = TypeVar("_T")
 
@@ -30,10 +31,10 @@ def _exchange(
         name = "out" if send else "a"
         if is_scalar(receive[0]):
             raise TypeError(f"{name} is a plain number, which cannot be filled: pass an array")
-        parts.append(filled := _prepare.filling(0, receive[0], name))
+        parts.append(filled := prepare.filling(0, receive[0], name))
         received = filled.target, receive[1], *for_engine(filled.target.dtype)
     if send:
-        parts.append(read := _prepare.reading(0, send[0]))
+        parts.append(read := prepare.reading(0, send[0]))
         if overlap(read.source, received[0]):
             read.source = contiguous(read.source.copy())
         sent = read.source, send[1], *for_engine(read.source.dtype)
@@ -94,11 +95,11 @@ class Messenger(Member):
     def send_object(self, obj: object, dest: int, *, tag: int = 0) -> None:
         """Sends an object to one rank, through pickle."""
         dest, tag = self._peer("dest", dest), _tag(tag)
-        pickled = _objects.dump(self, obj)
-        with _objects.hold([pickled]):
+        pickled = objects.dump(self, obj)
+        with objects.hold([pickled]):
             self._exchange_object(dest, tag, pickled.parts)
 
     def recv_object(self, source: int, *, tag: int = 0) -> Any:
         """Returns the next object of that tag from one rank."""
         blocks = self._exchange_object(self._peer("source", source), _tag(tag), [])
-        return _objects.load(self, blocks)[0]
+        return objects.load(self, blocks)[0]

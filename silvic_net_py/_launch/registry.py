@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from ._collective import TcpCollective
-from ._errors import UsageError
+from .._errors import UsageError
+from .._group.collectives import TcpCollective
 
 _T = TypeVar("_T")
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import UsageError
+from .._errors import UsageError
 
 TORCH_ONLY = "torch."  # opens the field name of a dtype that stands in for one that NumPy lacks
 

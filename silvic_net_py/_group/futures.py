@@ -7,15 +7,12 @@ import math
 import threading
 import time
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from . import _native, _shim
-from ._errors import SilvicError
-from ._holds import Hold
-from ._prepared import Combined, Ready, Use
-
-if TYPE_CHECKING:
-    from ._member import Member
+from .. import _native, _shim
+from .._buffers.holds import Hold
+from .._errors import SilvicError
+from .call import Combined, Ready, Use
 
 _T = TypeVar("_T")
 
@@ -62,7 +59,7 @@ class Future(concurrent.futures.Future[_T]):
 
 
 class _Unfinished(NamedTuple):
-    group: "Member"
+    group: _shim.Group
     call: Ready
     uses: list[Use]
     hold: Hold
@@ -97,7 +94,7 @@ class Pending:
             if not entry.future._message:
                 entry.future._wait(math.inf)
 
-    def add(self, group: "Member", call: Ready) -> Future[Any]:
+    def add(self, group: _shim.Group, call: Ready) -> Future[Any]:
         """Submits a call, and holds its buffers until it is over."""
         message = call.message if isinstance(call, Combined) else None
         future: Future[Any] = Future(self, message)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from . import _options
-from ._buffers import Array, DType, as_array, contiguous, is_scalar, like, name_of
-from ._errors import UsageError
-from ._names import OPS, OPS_OF, Kind
-from ._prepared import Prepared
+from .. import _options
+from .._buffers.arrays import Array, DType, as_array, contiguous, is_scalar, like, name_of
+from .._errors import UsageError
+from .._names import OPS, OPS_OF, Kind
+from .call import Prepared
 
 _OTHER_SPELLINGS = {"avg": "mean", "product": "prod"}
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Self
 
-from . import _native, _options, _shim
+from .. import _native, _options, _shim
 
 
 class Listener:

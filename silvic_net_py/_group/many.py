@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _options, _prepare, _shim
-from ._buffers import Array, as_array, for_engine, is_scalar, name_of
-from ._errors import MismatchError, UsageError
-from ._names import OPS, Kind
-from ._prepared import Combined, Prepared, Ready, overlap
+from .. import _options, _shim
+from .._buffers.arrays import Array, as_array, for_engine, is_scalar, name_of
+from .._errors import MismatchError, UsageError
+from .._names import OPS, Kind
+from . import prepare
+from .call import Combined, Prepared, Ready, overlap
 
 _CONTAINERS = (Mapping, list, tuple)
 
@@ -18,9 +19,9 @@ _CONTAINERS = (Mapping, list, tuple)
 def allreduce(a: object, op: object, out: object) -> Ready:
     """Prepares an allreduce."""
     if not isinstance(a, _CONTAINERS):
-        return _prepare.allreduce(a, op, out)
-    code = OPS[_prepare.op_name(op)]
-    members = _prepare_each(a, lambda member: _prepare.allreduce(member, op, None))
+        return prepare.allreduce(a, op, out)
+    code = OPS[prepare.op_name(op)]
+    members = _prepare_each(a, lambda member: prepare.allreduce(member, op, None))
     if out is not None and out is not a:
         raise UsageError(f"a {type(a).__name__} of arrays is reduced in place, and takes no out=")
     return _combine(Kind.ALLREDUCE_MANY, a, members, op=code)
@@ -29,13 +30,13 @@ def allreduce(a: object, op: object, out: object) -> Ready:
 def broadcast(a: object, root: object, rank: int, world_size: int) -> Ready:
     """Prepares a broadcast."""
     if not isinstance(a, _CONTAINERS):
-        return _prepare.broadcast(a, root, rank, world_size)
+        return prepare.broadcast(a, root, rank, world_size)
     root = _options.integer("root", root, 0, world_size - 1)
-    members = _prepare_each(a, lambda member: _prepare.broadcast(member, root, rank, world_size))
+    members = _prepare_each(a, lambda member: prepare.broadcast(member, root, rank, world_size))
     return _combine(Kind.BROADCAST_MANY, a, members, root=root)
 
 
-def _prepare_each(a: Any, prepare: Callable[[object], Prepared]) -> dict[str, Prepared]:
+def _prepare_each(a: Any, prepare_one: Callable[[object], Prepared]) -> dict[str, Prepared]:
     """Prepares the members, under names such as a['bias'], in an order that all ranks share."""
     members = {}
     for key, member in a.items() if isinstance(a, Mapping) else enumerate(a):
@@ -48,7 +49,7 @@ def _prepare_each(a: Any, prepare: Callable[[object], Prepared]) -> dict[str, Pr
         if name in members:
             raise UsageError(f"two keys are both shown as {name}, so the ranks cannot match them")
         try:
-            members[name] = prepare(member)
+            members[name] = prepare_one(member)
             for_engine(members[name].source.dtype)
         except (TypeError, UsageError) as error:
             raise type(error)(f"{name}: {error}") from None

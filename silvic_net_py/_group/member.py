@@ -8,12 +8,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
-from . import _doings, _native, _options, _shim, _stats
-from ._async import Future, Pending
-from ._errors import UsageError
-from ._native import log
-from ._prepared import Ready, Use
-from ._rendezvous import Forming
+from .. import _native, _options, _shim
+from .._errors import UsageError
+from .._native import log
+from . import stacks
+from .call import Ready, Use
+from .forming import Forming
+from .futures import Future, Pending
+from .stats import Record, Stats, fetch
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -56,9 +58,9 @@ class Member(_shim.Group):
         self._address = formed.address
         self._pending = Pending(self._number)
         self._children: weakref.WeakSet[Member] = weakref.WeakSet()  # that were split from it
-        self._last_stats = _stats.fetch(self._number)
+        self._last_stats = fetch(self._number)
         self._last_history = "[]"
-        _doings.answer_for(self)
+        stacks.answer_for(self)
         log.info("connected %s, with links %s", repr(self), self.stats().transports)
 
     @property
@@ -82,16 +84,16 @@ class Member(_shim.Group):
         _native.core.bridge_SetTimeout(self._number, _options.nanoseconds(timeout), False)
         self._timeout = timeout
 
-    def stats(self) -> _stats.Stats:
+    def stats(self) -> Stats:
         """Counts of this rank's work so far, and its transport to each peer."""
-        stats = _stats.fetch(self._number) or self._last_stats
-        assert stats is not None
-        return stats
+        figures = fetch(self._number) or self._last_stats
+        assert figures is not None
+        return figures
 
-    def history(self) -> list[_stats.Record]:
+    def history(self) -> list[Record]:
         """This rank's last 1,024 collectives and messages, oldest first. Any thread may ask."""
         rows = json.loads(_native.core.bridge_History(self._number) or self._last_history)
-        return [_stats.Record(*row) for row in rows]
+        return [Record(*row) for row in rows]
 
     def abort(self, reason: str) -> None:
         """Ends the group, from any thread. The other ranks get an AbortedError with the reason."""

@@ -5,15 +5,16 @@ from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
-from . import _blocks, _many, _objects, _options, _prepare, _shim
-from ._async import Future
-from ._buffers import Array
-from ._errors import CollectiveError
-from ._fast_path import fast_path
-from ._member import Member, collective
-from ._messages import Messenger
-from ._names import Kind
-from ._rendezvous import Connecting, Listener, Splitting
+from .. import _options, _shim
+from .._buffers.arrays import Array
+from .._errors import CollectiveError
+from .._names import Kind
+from . import blocks, many, objects, prepare
+from .fast_path import fast_path
+from .forming import Connecting, Listener, Splitting
+from .futures import Future
+from .member import Member, collective
+from .messages import Messenger
 
 _T = TypeVar("_T")
 _Out = TypeVar("_Out")
@@ -24,7 +25,7 @@ def _new_stack(group: Member, a: Array) -> Array:
 
 
 def _new_chunk(group: Member, a: Array) -> Array:
-    return np.empty(_prepare.chunk_length(a.size, group._rank, group._world_size), a.dtype)
+    return np.empty(prepare.chunk_length(a.size, group._rank, group._world_size), a.dtype)
 
 
 class TcpCollective(Messenger):
@@ -98,7 +99,7 @@ class TcpCollective(Messenger):
 
         `a` may also be a dict, list or tuple of arrays, which are reduced in place.
         """
-        return self._run(_many.allreduce, a, op, out)
+        return self._run(many.allreduce, a, op, out)
 
     @collective
     def allreduce_async(self, a: object, op: str = "sum", *, out: object = None) -> Future[Any]:
@@ -106,24 +107,24 @@ class TcpCollective(Messenger):
 
         Leave the buffers alone until then. Calls run in the order made, whether async or not.
         """
-        return self._queue(_many.allreduce, a, op, out)
+        return self._queue(many.allreduce, a, op, out)
 
     @collective
     def allreduce_sum_f64(self, a: _T) -> _T:
         """Sums float64 in place."""
-        _prepare.require_dtype(a, "float64")
+        prepare.require_dtype(a, "float64")
         return self.allreduce(a)
 
     @collective
     def allreduce_sum_i64(self, a: _T) -> _T:
         """Sums int64 in place, wrapping on overflow."""
-        _prepare.require_dtype(a, "int64")
+        prepare.require_dtype(a, "int64")
         return self.allreduce(a)
 
     @collective
     def allreduce_max_f64(self, a: _T) -> _T:
         """Takes the maximum of float64 in place. A NaN on any rank gives NaN on all."""
-        _prepare.require_dtype(a, "float64")
+        prepare.require_dtype(a, "float64")
         return self.allreduce(a, "max")
 
     @fast_path(Kind.BROADCAST)
@@ -133,20 +134,20 @@ class TcpCollective(Messenger):
 
         `a` may also be a dict, list or tuple of arrays.
         """
-        result: _T = self._run(_many.broadcast, a, root, self._rank, self._world_size)
+        result: _T = self._run(many.broadcast, a, root, self._rank, self._world_size)
         return result
 
     @fast_path(Kind.BARRIER)
     @collective
     def barrier(self) -> None:
         """Returns once every rank has called it."""
-        self._run(_prepare.barrier)
+        self._run(prepare.barrier)
 
     @fast_path(Kind.ALLGATHER, new_out=_new_stack, stacks=True)
     @collective
     def allgather(self, a: object, *, out: object = None) -> Any:
         """Returns every rank's `a`, as an array of shape `(world_size, *a.shape)`."""
-        return self._run(_prepare.allgather, a, out, self._world_size)
+        return self._run(prepare.allgather, a, out, self._world_size)
 
     @fast_path(Kind.REDUCE_SCATTER, new_out=_new_chunk)
     @collective
@@ -157,22 +158,22 @@ class TcpCollective(Messenger):
 
         Blocks are `counts` long, or else as even as can be, with the longer ones first.
         """
-        return self._run(_prepare.reduce_scatter, a, op, counts, self._rank, self._world_size)
+        return self._run(prepare.reduce_scatter, a, op, counts, self._rank, self._world_size)
 
     @collective
     def reduce(self, a: object, op: str = "sum", root: int = 0, *, out: object = None) -> Any:
         """On the root, does what `allreduce` would. The others get None, with `a` untouched."""
-        return self._run(_prepare.reduce, a, op, root, out, self._rank, self._world_size)
+        return self._run(prepare.reduce, a, op, root, out, self._rank, self._world_size)
 
     @collective
     def gather(self, a: object, root: int = 0, *, out: object = None) -> Any:
         """On the root, does what `allgather` would. The others get None."""
-        return self._run(_prepare.gather, a, root, out, self._rank, self._world_size)
+        return self._run(prepare.gather, a, root, out, self._rank, self._world_size)
 
     @collective
     def scatter(self, a: object, root: int = 0, *, out: _Out) -> _Out:
         """Fills rank r's `out` with the root's `a[r]`, and returns it. Others may pass None."""
-        self._run(_prepare.scatter, a, root, out, self._rank, self._world_size)
+        self._run(prepare.scatter, a, root, out, self._rank, self._world_size)
         return out
 
     @fast_path(Kind.ALLTOALL, new_out=lambda _, a: np.empty_like(a), deals=True)
@@ -182,7 +183,7 @@ class TcpCollective(Messenger):
 
         The result has `a`'s shape, and its part r came from rank r.
         """
-        return self._run(_prepare.alltoall, a, out, self._world_size)
+        return self._run(prepare.alltoall, a, out, self._world_size)
 
     @collective
     def alltoallv(self, blocks: Iterable[object]) -> list[Any]:
@@ -190,64 +191,64 @@ class TcpCollective(Messenger):
 
         The blocks of all ranks have one dtype, and may differ only in their first axis.
         """
-        return _blocks.alltoallv(self, blocks)
+        return blocks.alltoallv(self, blocks)
 
     @collective
     def broadcast_async(self, a: _T, root: int = 0) -> Future[_T]:
         """Starts a `broadcast`, under the rules of `allreduce_async`."""
-        return self._queue(_many.broadcast, a, root, self._rank, self._world_size)
+        return self._queue(many.broadcast, a, root, self._rank, self._world_size)
 
     @collective
     def barrier_async(self) -> Future[None]:
         """Starts a `barrier`, under the rules of `allreduce_async`."""
-        return self._queue(_prepare.barrier)
+        return self._queue(prepare.barrier)
 
     @collective
     def allgather_async(self, a: object, *, out: object = None) -> Future[Any]:
         """Starts an `allgather`, under the rules of `allreduce_async`."""
-        return self._queue(_prepare.allgather, a, out, self._world_size)
+        return self._queue(prepare.allgather, a, out, self._world_size)
 
     @collective
     def reduce_scatter_async(
         self, a: object, op: str = "sum", *, counts: Iterable[int] | None = None
     ) -> Future[Any]:
         """Starts a `reduce_scatter`, under the rules of `allreduce_async`."""
-        return self._queue(_prepare.reduce_scatter, a, op, counts, self._rank, self._world_size)
+        return self._queue(prepare.reduce_scatter, a, op, counts, self._rank, self._world_size)
 
     @collective
     def reduce_async(
         self, a: object, op: str = "sum", root: int = 0, *, out: object = None
     ) -> Future[Any]:
         """Starts a `reduce`, under the rules of `allreduce_async`."""
-        return self._queue(_prepare.reduce, a, op, root, out, self._rank, self._world_size)
+        return self._queue(prepare.reduce, a, op, root, out, self._rank, self._world_size)
 
     @collective
     def gather_async(self, a: object, root: int = 0, *, out: object = None) -> Future[Any]:
         """Starts a `gather`, under the rules of `allreduce_async`."""
-        return self._queue(_prepare.gather, a, root, out, self._rank, self._world_size)
+        return self._queue(prepare.gather, a, root, out, self._rank, self._world_size)
 
     @collective
     def scatter_async(self, a: object, root: int = 0, *, out: _Out) -> Future[_Out]:
         """Starts a `scatter`, under the rules of `allreduce_async`."""
-        return self._queue(_prepare.scatter, a, root, out, self._rank, self._world_size)
+        return self._queue(prepare.scatter, a, root, out, self._rank, self._world_size)
 
     @collective
     def alltoall_async(self, a: object, *, out: object = None) -> Future[Any]:
         """Starts an `alltoall`, under the rules of `allreduce_async`."""
-        return self._queue(_prepare.alltoall, a, out, self._world_size)
+        return self._queue(prepare.alltoall, a, out, self._world_size)
 
     @collective
     def allgather_bytes(self, data: object) -> list[bytes]:
         """Returns every rank's block, by rank. The blocks may have any lengths."""
         if type(data) is bytes:
             return self._gather(Kind.ALLGATHER_BYTES, 0, [data], _shim.COPIES)
-        return _blocks.gather_buffer(self, data)
+        return blocks.gather_buffer(self, data)
 
     @collective
     def allgather_object(self, obj: object) -> list[Any]:
         """Returns every rank's object, by rank, through pickle."""
-        return _objects.load(
-            self, _objects.send(self, Kind.ALLGATHER_OBJECT, 0, obj, _shim.VIEWS_IF_LARGE)
+        return objects.load(
+            self, objects.send(self, Kind.ALLGATHER_OBJECT, 0, obj, _shim.VIEWS_IF_LARGE)
         )
 
     @collective
@@ -255,26 +256,26 @@ class TcpCollective(Messenger):
         """Returns the root's object, through pickle. The other ranks' are ignored."""
         root = self._peer("root", root)
         if root == self._rank:
-            _objects.send(self, Kind.BROADCAST_OBJECT, root, obj, _shim.NO_BLOCKS)
+            objects.send(self, Kind.BROADCAST_OBJECT, root, obj, _shim.NO_BLOCKS)
             return obj
-        blocks = self._gather(Kind.BROADCAST_OBJECT, root, [], _shim.VIEWS_IF_LARGE)
-        return _objects.load(self, [blocks[root]])[0]
+        received = self._gather(Kind.BROADCAST_OBJECT, root, [], _shim.VIEWS_IF_LARGE)
+        return objects.load(self, [received[root]])[0]
 
     @collective
     def gather_object(self, obj: object, root: int = 0) -> list[Any] | None:
         """Returns every rank's object on the root, through pickle. The others get None."""
         root = self._peer("root", root)
-        blocks = _objects.deal(self, Kind.GATHER_OBJECT, root, [obj])
-        return _objects.load(self, blocks) if root == self._rank else None
+        received = objects.deal(self, Kind.GATHER_OBJECT, root, [obj])
+        return objects.load(self, received) if root == self._rank else None
 
     @collective
     def scatter_object(self, objs: Iterable[object] | None, root: int = 0) -> Any:
         """Returns the root's `objs[rank]`, through pickle. The other ranks' are ignored."""
-        root, objects = self._peer("root", root), []
+        root, dealt = self._peer("root", root), []
         if root == self._rank:
-            objects = _blocks.one_for_each_rank("objs", objs, self._world_size)
-        blocks = _objects.deal(self, Kind.SCATTER_OBJECT, root, objects)
-        return _objects.load(self, [blocks[root]])[0]
+            dealt = blocks.one_for_each_rank("objs", objs, self._world_size)
+        received = objects.deal(self, Kind.SCATTER_OBJECT, root, dealt)
+        return objects.load(self, [received[root]])[0]
 
 
 TcpCollective.__module__ = "silvic_net_py"

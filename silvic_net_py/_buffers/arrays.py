@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _tensors
-from ._errors import UsageError
-from ._names import DTYPES, OPS_OF
+from .._errors import UsageError
+from .._names import DTYPES, OPS_OF
+from . import tensors
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -32,8 +32,8 @@ def as_array(value: object, name: str) -> Array:
         raise UsageError(f"{name} is {value}, which does not fit int64")
     if is_scalar(value):
         return np.array(value)
-    if _tensors.is_tensor(value):
-        return _tensors.as_array(value, name)
+    if tensors.is_tensor(value):
+        return tensors.as_array(value, name)
     try:
         return np.asarray(memoryview(value))  # type: ignore[arg-type]
     except TypeError:
@@ -44,8 +44,8 @@ def as_array(value: object, name: str) -> Array:
 
 def like(original: Any, array: Array) -> Any:
     """A new result in the caller's own kind: a tensor for a tensor, and a scalar for a scalar."""
-    if _tensors.is_tensor(original):
-        return _tensors.from_array(array, original.dtype)
+    if tensors.is_tensor(original):
+        return tensors.from_array(array, original.dtype)
     if array.ndim or not is_scalar(original):
         return array
     return array[()] if isinstance(original, np.generic) else array.item()
@@ -54,8 +54,8 @@ def like(original: Any, array: Array) -> Any:
 @functools.lru_cache(256)
 def name_of(dtype: DType) -> str:
     """A dtype's name, which is the same whatever its byte order or library."""
-    if dtype.names and dtype.names[0].startswith(_tensors.TORCH_ONLY):
-        return dtype.names[0].removeprefix(_tensors.TORCH_ONLY)
+    if dtype.names and dtype.names[0].startswith(tensors.TORCH_ONLY):
+        return dtype.names[0].removeprefix(tensors.TORCH_ONLY)
     return dtype.name if dtype.name in OPS_OF else str(dtype.newbyteorder("="))
 
 

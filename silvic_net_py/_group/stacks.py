@@ -9,7 +9,7 @@ import threading
 import traceback
 import weakref
 
-from . import _native, _shim
+from .. import _native, _shim
 
 _FRAMES = 8
 

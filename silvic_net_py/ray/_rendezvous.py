@@ -14,13 +14,13 @@ import ray
 from ray.experimental import internal_kv
 
 from .. import _options
-from .._collective import TcpCollective
 from .._errors import CollectiveError, PeerLostError, RendezvousError
+from .._group.collectives import TcpCollective
 
 _NAMESPACE = b"silvic-net"
 
 
-def meet(name: str, ranks: tuple[int, ...], rank: int) -> TcpCollective:
+def form(name: str, ranks: tuple[int, ...], rank: int) -> TcpCollective:
     """Returns the group of some ranks, once all have called this."""
     store = internal_kv.internal_kv_get_gcs_client()
     label = repr((ray.get_runtime_context().namespace, name, ranks))

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _options, _shim
-from ._buffers import as_array, contiguous, for_engine, like, name_of
-from ._errors import UsageError
-from ._holds import Hold
-from ._member import Member
-from ._names import Kind
-from ._prepared import check_use
+from .. import _options, _shim
+from .._buffers.arrays import as_array, contiguous, for_engine, like, name_of
+from .._buffers.holds import Hold
+from .._errors import UsageError
+from .._names import Kind
+from .call import check_use
+from .member import Member
 
 
 def gather_buffer(group: Member, data: object) -> list[bytes]:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from . import _shim
-from ._names import DTYPES, OPS, OPS_OF
+from .. import _shim
+from .._names import DTYPES, OPS, OPS_OF
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 
-from . import _native
+from .. import _native
 
 
 @dataclasses.dataclass(frozen=True)

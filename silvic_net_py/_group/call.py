@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _shim
-from ._buffers import Array, for_engine
-from ._errors import UsageError
-from ._holds import Hold
-from ._names import Kind
+from .. import _shim
+from .._buffers.arrays import Array, for_engine
+from .._buffers.holds import Hold
+from .._errors import UsageError
+from .._names import Kind
 
 # How hard NumPy tries to show that two strided arrays have no element in common.
 _OVERLAP_WORK: Any = 10_000

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _prepared, _shim
-from ._buffers import as_array, is_scalar
-from ._errors import SilvicError, UsageError, summarize
-from ._holds import Hold
-from ._member import Member
+from .. import _shim
+from .._buffers.arrays import as_array, is_scalar
+from .._buffers.holds import Hold
+from .._errors import SilvicError, UsageError, summarize
+from . import call
+from .member import Member
 
 # A smaller buffer is copied into the pickle, so that it cannot keep a large result in memory.
 _OUT_OF_BAND_FROM = 64 << 10
@@ -148,7 +149,7 @@ def _pickle_with(
 class _OverlapCheck:
     """Looks inside an object for memory that an unfinished async call writes to."""
 
-    def __init__(self, unfinished: list[_prepared.Use]) -> None:
+    def __init__(self, unfinished: list[call.Use]) -> None:
         self._unfinished = unfinished
         self.refusal: UsageError | None = None
 
@@ -160,6 +161,6 @@ class _OverlapCheck:
         except (TypeError, ValueError):  # it is no buffer
             return
         try:
-            _prepared.check_use(array, self._unfinished, copied=True)
+            call.check_use(array, self._unfinished, copied=True)
         except UsageError as refusal:
             self.refusal = refusal
