@@ -9,7 +9,7 @@ from .. import _options, _shim
 from .._buffers.arrays import Array
 from .._errors import CollectiveError
 from .._names import Kind
-from . import blocks, many, objects, prepare
+from . import many, objects, prepare, ragged
 from .fast_path import fast_path
 from .forming import Connecting, Listener, Splitting
 from .futures import Future
@@ -191,7 +191,7 @@ class TcpCollective(Messenger):
 
         The blocks of all ranks have one dtype, and may differ only in their first axis.
         """
-        return blocks.alltoallv(self, blocks)
+        return ragged.alltoallv(self, blocks)
 
     @collective
     def broadcast_async(self, a: _T, root: int = 0) -> Future[_T]:
@@ -242,7 +242,7 @@ class TcpCollective(Messenger):
         """Returns every rank's block, by rank. The blocks may have any lengths."""
         if type(data) is bytes:
             return self._gather(Kind.ALLGATHER_BYTES, 0, [data], _shim.COPIES)
-        return blocks.gather_buffer(self, data)
+        return ragged.gather_buffer(self, data)
 
     @collective
     def allgather_object(self, obj: object) -> list[Any]:
@@ -273,7 +273,7 @@ class TcpCollective(Messenger):
         """Returns the root's `objs[rank]`, through pickle. The other ranks' are ignored."""
         root, dealt = self._peer("root", root), []
         if root == self._rank:
-            dealt = blocks.one_for_each_rank("objs", objs, self._world_size)
+            dealt = ragged.one_for_each_rank("objs", objs, self._world_size)
         received = objects.deal(self, Kind.SCATTER_OBJECT, root, dealt)
         return objects.load(self, [received[root]])[0]
 
