@@ -19,11 +19,17 @@ class Contender:
     launcher: tuple[str, ...] = ()  # which starts all ranks, given their number
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
     settings: dict[str, object] = dataclasses.field(default_factory=dict)
+    checkout: Path = ROOT  # whose package and rank.py the ranks run
 
 
 def silvic(name: str = "silvic-net", **settings: object) -> Contender:
     """This library, in the same interpreter as Open MPI."""
     return Contender(name, "silvic", "openmpi", settings=settings)
+
+
+def built_in(checkout: Path, name: str, **settings: object) -> Contender:
+    """This library as some checkout has built it, in this interpreter."""
+    return Contender(name, "silvic", None, settings=settings, checkout=checkout)
 
 
 def open_mpi(transport: str) -> Contender:

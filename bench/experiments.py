@@ -85,19 +85,23 @@ class Comparison:
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """A function that runs on one of our ranks on each host, and makes its own table."""
+    """A function that runs on one of our ranks on each host, and makes its own table.
+
+    Without a network, it runs on two ranks of this host.
+    """
 
     key: str
     title: str
     function: Callable[[sn.TcpCollective, int], str]  # of the group and the number of rounds
-    network: Network
+    network: Network | None
     rounds: int
     home: str | None = None  # as for a contender; this interpreter has LightGBM
 
     def run(self, rounds: int | None) -> str:
         """Measures, and returns Markdown."""
         ours = dataclasses.replace(silvic(), home=self.home)
-        with emulate(self.network), launch(ours, self.network.hosts, self.network) as team:
+        ranks = self.network.hosts if self.network else 2
+        with emulate(self.network), launch(ours, ranks, self.network) as team:
             return team.run(self.function, rounds or self.rounds)
 
 

@@ -4,10 +4,11 @@ import argparse
 import fnmatch
 import sys
 import time
+from pathlib import Path
 
 import plot
 import report
-from scenarios import BETWEEN_HOSTS, ON_ONE_HOST
+from scenarios import BETWEEN_HOSTS, ON_ONE_HOST, against
 
 
 def main() -> None:
@@ -15,6 +16,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="patterns for the keys that --list prints")
     parser.add_argument("--network", action="store_true", help="the scenarios between hosts")
+    parser.add_argument(
+        "--against", type=Path, metavar="CHECKOUT", help="compare with the build in that checkout"
+    )
     parser.add_argument("--list", action="store_true", help="print the scenarios, and run none")
     parser.add_argument("--rounds", type=int, help="default: each scenario's own number")
     parser.add_argument("--write", action="store_true", help="put a partial run into docs/ too")
@@ -22,6 +26,12 @@ def main() -> None:
     if flags.rounds is not None and flags.rounds < 1:
         parser.error("--rounds must be at least 1")
     scenarios = BETWEEN_HOSTS if flags.network else ON_ONE_HOST
+    if flags.against:
+        if flags.network or flags.write:
+            parser.error("--against goes with neither --network nor --write")
+        if not any(flags.against.glob("silvic_net_py/_core.*so")):
+            parser.error(f"{flags.against} holds no build: run `make .venv/ready` there")
+        scenarios = against(flags.against.resolve())
     keys = [scenario.key for scenario in scenarios]
     for pattern in flags.only:
         if not fnmatch.filter(keys, pattern):
@@ -36,7 +46,7 @@ def main() -> None:
         body = scenario.run(flags.rounds)
         print(report.section(scenario.title, body), flush=True)
         print(f"{scenario.key} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-        if flags.write or not flags.only:
+        if flags.write or not (flags.only or flags.against):
             report.write(scenario.title, body)
             plot.draw()
 

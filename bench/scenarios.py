@@ -1,8 +1,12 @@
 """What `make bench` and `make bench-network` compare."""
 
+from pathlib import Path
+
 import bandwidth
 import boosting
+import lists
 import packing
+import pending
 import scale
 import stepping
 from contenders import (
@@ -12,6 +16,8 @@ from contenders import (
     INTEL_SHARED,
     INTEL_TCP,
     MPICH_TCP,
+    ROOT,
+    built_in,
     mpich,
     open_mpi,
     open_mpi_between,
@@ -23,6 +29,7 @@ from network import Network, slow
 from silvic_net_py._bench.measure import COLLECTIVES, SIZES, Case
 
 ALLREDUCE = [Case("allreduce", size) for size in SIZES]
+PING_PONG = [Case("ping_pong", size) for size in SIZES[:-1]]
 
 TCP = [silvic(transport="tcp"), open_mpi("tcp")]
 SHARED = [silvic(), open_mpi("sm")]
@@ -45,9 +52,9 @@ ON_ONE_HOST: list[Scenario] = [
     Comparison("4-tcp", "4 ranks, TCP", 4, [*TCP, INTEL_TCP, GLOO], ALLREDUCE),
     Comparison("4-shm", "4 ranks, shared memory", 4, [*SHARED, INTEL_SHARED], ALLREDUCE),
     Comparison("ray", "2 Ray actors, through ray.util.collective", 2, IN_RAY, ALLREDUCE),
-    *on_both(
-        "ping-pong", "a round trip of messages", 2, [Case("ping_pong", n) for n in SIZES[:-1]]
-    ),
+    *on_both("ping-pong", "a round trip of messages", 2, PING_PONG),
+    Program("pending", "2 ranks, many pending receives", pending.compare, None, rounds=7),
+    Program("list", "2 ranks, a list of small arrays", lists.compare, None, rounds=15),
     *on_both("gap", "with 1 ms of computing between calls", 2, GAPS),
     *(
         scenario
@@ -58,6 +65,28 @@ ON_ONE_HOST: list[Scenario] = [
     ),
     Standalone("scale", "Forming a group, and memory", scale.table),
 ]
+
+
+def against(checkout: Path) -> list[Scenario]:
+    """Comparisons with the build in another checkout."""
+    return [
+        Comparison(
+            f"{key}-2-{short}",
+            f"2 ranks, {transport}, {title}, against another checkout",
+            2,
+            [built_in(ROOT, "this checkout", **how), built_in(checkout, "the other", **how)],
+            cases,
+        )
+        for key, title, cases in [
+            ("allreduce", "allreduce", ALLREDUCE),
+            ("ping-pong", "a round trip of messages", PING_PONG),
+        ]
+        for short, transport, how in [
+            ("shm", "shared memory", {}),
+            ("tcp", "TCP", {"transport": "tcp"}),
+        ]
+    ]
+
 
 SLOW_SIZES = (8, 4 << 10, 64 << 10, 408_000, 2 << 20)
 

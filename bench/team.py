@@ -73,7 +73,9 @@ def _environment(contender: Contender) -> dict[str, str]:
     home = contender.home
     programs = ROOT / ".tools" / home / "bin" if home else Path(sys.executable).parent
     env = os.environ | contender.variables
-    env["PYTHONPATH"] = os.pathsep.join(str(ROOT / part) for part in ("", "bench", "examples"))
+    env["PYTHONPATH"] = os.pathsep.join(
+        str(contender.checkout / part) for part in ("", "bench", "examples")
+    )
     env["PATH"] = f"{programs}{os.pathsep}{env['PATH']}"
     return env
 
@@ -102,7 +104,11 @@ def launch(contender: Contender, ranks: int, network: Network | None) -> Iterato
         server = stack.enter_context(socket.create_server(path, family=socket.AF_UNIX))
         server.settimeout(PATIENCE)
         for command in _commands(contender, ranks, network, path):
-            stack.callback(_end, subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL))
+            # `python -m` looks in its working folder before PYTHONPATH.
+            process = subprocess.Popen(
+                command, cwd=contender.checkout, env=env, stdin=subprocess.DEVNULL
+            )
+            stack.callback(_end, process)
         pipes = [stack.enter_context(Connection(server.accept()[0].detach())) for _ in range(ranks)]
         pipes.sort(key=lambda pipe: pipe.recv())  # each says which host it is on
         for rank, pipe in enumerate(pipes):
