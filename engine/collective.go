@@ -1,5 +1,7 @@
 package engine
 
+import "silvic-net/engine/internal/call"
+
 // Collective is what a distributed trainer needs of its network. All ranks make the same calls, in the same order,
 // with buffers of the same length. After an error, the contents of the buffer are unspecified.
 type Collective interface {
@@ -32,7 +34,7 @@ func (c *TCPCollective) AllreduceMaxF64(data []float64) error { return Allreduce
 func (c *TCPCollective) AllgatherBytes(block []byte, visit func(rank int, block []byte)) error {
 	var result gathered
 	defer result.free()
-	if err := c.do(&Call{Kind: KindAllgatherBytes, In: block, Allocate: result.allocate}); err != nil {
+	if err := c.do(&call.Arguments{Kind: call.AllgatherBytes, In: block, Allocate: result.allocate}); err != nil {
 		return err
 	}
 	for rank := range c.WorldSize() {
@@ -41,10 +43,6 @@ func (c *TCPCollective) AllgatherBytes(block []byte, visit func(rank int, block 
 	return nil
 }
 
-func (c *TCPCollective) do(call *Call) error {
-	progress, err := c.Start(call)
-	for err == nil && !progress.Done {
-		progress, err = c.Resume(nil)
-	}
-	return err
+func (c *TCPCollective) do(arguments *call.Arguments) error {
+	return c.public(c.member.Queue.Do(arguments))
 }

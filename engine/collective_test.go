@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -13,6 +12,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/reduce"
+	"silvic-net/engine/internal/wire"
 )
 
 // foldInOrder states the fold order afresh: chunk c starts at rank c, and goes round the ring.
@@ -190,51 +193,23 @@ func TestASteadyStateAllreduceAllocatesNothing(t *testing.T) {
 }
 
 func TestAWorldOfOneOpensNoConnections(t *testing.T) {
-	require.Empty(t, newGroup(t, 1, Options{})[0].Descriptors())
+	require.Empty(t, newGroup(t, 1, Options{})[0].member.Descriptors())
 }
 
 func TestBadCallsAreRefusedAndLeaveTheGroupUsable(t *testing.T) {
 	group := newGroup(t, 2, Options{})
 	data := make([]byte, 32)
-	for text, call := range map[string]Call{
+	for text, bad := range map[string]call.Arguments{
 		"unknown collective": {},
-		"cannot reduce":      {Kind: KindAllreduce, DType: Float64, Op: 99},
-		"do not fit":         {Kind: KindAllreduce, DType: Float64, Op: Sum, In: data[:12], Out: data[:12]},
-		"overlap":            {Kind: KindAllreduce, DType: Float64, Op: Sum, In: data[:16], Out: data[8:24]},
+		"cannot reduce":      {Kind: call.Allreduce, DType: reduce.Float64, Op: 99},
+		"do not fit":         {Kind: call.Allreduce, DType: reduce.Float64, Op: reduce.Sum, In: data[:12], Out: data[:12]},
+		"overlap":            {Kind: call.Allreduce, DType: reduce.Float64, Op: reduce.Sum, In: data[:16], Out: data[8:24]},
 	} {
 		for _, c := range group {
-			_, err := c.Start(&call)
-			requireError(t, err, Usage, -1, text)
+			requireError(t, c.do(&bad), Usage, -1, text)
 		}
 	}
 	requireWorking(t, group)
-}
-
-func TestAGatherIntoOutAsksForRoomAndListsTheBlocksBackwardsRoundTheRing(t *testing.T) {
-	blocks := [][]byte{[]byte("zero"), bytes.Repeat([]byte{1}, 300_000), {}}
-	for _, kind := range []Kind{KindAllgatherBytes, KindAllgatherObject, KindBroadcastObject} {
-		group, outs := newGroup(t, 3, Options{}), make([][]byte, 3)
-		allSucceed(t, together(3, func(r int) error {
-			progress, err := group[r].Start(&Call{Kind: kind, In: blocks[r], Out: make([]byte, 16)})
-			for err == nil && !progress.Done {
-				var larger []byte
-				if progress.Need > 0 {
-					larger = make([]byte, progress.Need)
-					outs[r] = larger
-				}
-				progress, err = group[r].Resume(larger)
-			}
-			return err
-		}))
-		for r, out := range outs {
-			var want []byte
-			for _, owner := range []int{r, (r + 2) % 3, (r + 1) % 3} {
-				want = append(binary.LittleEndian.AppendUint64(want, uint64(len(blocks[owner]))), blocks[owner]...)
-			}
-			require.True(t, bytes.HasPrefix(out, want), "rank %d", r)
-		}
-		requireWorking(t, group)
-	}
 }
 
 func TestABlockInPartsArrivesWhole(t *testing.T) {
@@ -248,9 +223,9 @@ func TestABlockInPartsArrivesWhole(t *testing.T) {
 					part := asBytes(sample[int32](random, 1+random.IntN(1<<random.IntN(19))))
 					parts = append(parts, part[random.IntN(5):])
 				}
-				kind, results := []Kind{KindAllgatherObject, KindBroadcastObject}[trial%2], make([]gathered, world)
+				kind, results := []wire.Kind{call.AllgatherObject, call.BroadcastObject}[trial%2], make([]gathered, world)
 				allSucceed(t, together(world, func(r int) error {
-					return group[r].do(&Call{Kind: kind, Parts: parts, Allocate: results[r].allocate})
+					return group[r].do(&call.Arguments{Kind: kind, Parts: parts, Allocate: results[r].allocate})
 				}))
 				require.True(t, bytes.Equal(slices.Concat(parts...), results[1].block(0)), "trial %d", trial)
 				for r := range results {

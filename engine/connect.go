@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 
+	"silvic-net/engine/internal/expose"
 	"silvic-net/engine/internal/member"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/watch"
@@ -46,12 +47,13 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 	if m == nil {
 		return nil, connectError(notice, rank)
 	}
-	m.Runner.SetTimeout(options.Timeout)
+	m.Driver.SetTimeout(options.Timeout)
 	return newCollective(m), nil
 }
 
 func newCollective(m *member.Member) *TCPCollective {
-	c := &TCPCollective{member: m}
+	s := &state{member: m}
+	c := &TCPCollective{s, expose.NewRef(expose.Group{Member: m, Public: s.public})}
 	runtime.SetFinalizer(c, func(c *TCPCollective) { go c.Close() }) //nolint:errcheck // It is always nil.
 	return c
 }

@@ -3,7 +3,8 @@ package engine
 import (
 	"fmt"
 
-	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/failure"
+	"silvic-net/engine/internal/member"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -38,7 +39,7 @@ func usage(format string, args ...any) *Error {
 }
 
 // endingError is how the end of a group looks from one rank.
-func endingError(ending *execute.Ending, rank int) *Error {
+func endingError(ending *member.Ending, rank int) *Error {
 	what := "a message failed"
 	if ending.Number > 0 {
 		what = fmt.Sprintf("call %d failed", ending.Number)
@@ -59,5 +60,5 @@ func connectError(notice wire.Notice, rank int) *Error {
 }
 
 func noticeError(notice wire.Notice, rank int, what string) *Error {
-	return &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, message: fmt.Sprintf("rank %d: %s: %s", rank, what, notice.Text)}
+	return &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, message: fmt.Sprintf("rank %d: %s: %s", rank, what, failure.Sentence(notice))}
 }

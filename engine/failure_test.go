@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
@@ -46,20 +47,20 @@ func TestEveryLaterCallFailsTheSameWay(t *testing.T) {
 			e := err.(*Error)
 			require.Equal(t, [2]int{r, 2}, [2]int{e.Rank, int(e.Call)})
 			require.Same(t, e, sumOf(group[r], 7))
-			require.Empty(t, group[r].Descriptors())
+			require.Empty(t, group[r].member.Descriptors())
 		}
 	})
 }
 
 func TestCloseReleasesACallOnAnotherGoroutine(t *testing.T) {
 	group := newGroup(t, 2, Options{})
-	progress, err := group[0].Start(&Call{Kind: KindAllreduce, Op: Sum, DType: Float64})
+	over, err := group[0].member.Queue.Start(&call.Arguments{Kind: call.Barrier})
 	require.NoError(t, err)
 	go func() { _ = group[0].Close() }()
-	for err == nil && !progress.Done {
-		progress, err = group[0].Resume(nil)
+	for !over {
+		over, err = group[0].member.Queue.Resume()
 	}
-	requireError(t, err, Usage, -1, "closed")
+	requireError(t, group[0].public(err), Usage, -1, "closed")
 }
 
 // heapGrowth is how many bytes the whole process allocates while f runs.
@@ -77,28 +78,26 @@ func TestAHugeLengthIsRefusedWithoutAllocating(t *testing.T) {
 	prefix := make([]byte, wire.PrefixSize)
 	wire.Prefix{Rank: 1, Length: huge}.Put(prefix)
 	for _, c := range []struct {
-		kind    Kind
+		kind    wire.Kind
 		length  int
 		payload []byte
 		cause   Cause
 		peer    int
 	}{
-		{KindAllreduce, huge, nil, Mismatch, 1},
-		{KindAllgatherBytes, huge, nil, Mismatch, 1},
-		{KindAllgatherBytes, len(prefix), prefix, Failure, -1},
+		{call.Allreduce, huge, nil, Mismatch, 1},
+		{call.AllgatherBytes, huge, nil, Mismatch, 1},
+		{call.AllgatherBytes, len(prefix), prefix, Failure, -1},
 	} {
 		eachMode(t, func(t *testing.T, options Options) {
 			options.MaxGatherBytes = 1 << 20
 			group, data := newGroup(t, 2, options), make([]byte, 64)
-			request := Call{Kind: c.kind, Op: Sum, DType: Float64, In: data, Out: data, Allocate: func(size int) ([]byte, error) {
+			request := call.Arguments{Kind: c.kind, Op: reduce.Sum, DType: reduce.Float64, In: data, Out: data, Allocate: func(size int) ([]byte, error) {
 				t.Errorf("the engine asked for %d bytes", size)
 				return nil, errors.ErrUnsupported
 			}}
 			var plan call.Plan
 			var header wire.Header
-			var arguments call.Arguments
-			request.copyTo(&arguments)
-			require.NoError(t, plan.Make(&arguments, 1, 1, 2))
+			require.NoError(t, plan.Make(&request, 1, 1, 2))
 			header.SetCall(&plan.Description)
 			header.SetLength(c.length)
 			_, err := group[1].member.Links.To(0).Move(header[:], c.payload)
@@ -113,12 +112,10 @@ func TestAHugeLengthIsRefusedWithoutAllocating(t *testing.T) {
 // The call must fail at once, though the bytes that are left keep the link from looking empty.
 func TestAPeerThatLeavesLessThanAStrideInSharedMemoryIsLost(t *testing.T) {
 	group := newGroup(t, 3, Options{RingOnly: true})
-	request := Call{Kind: KindReduceScatter, In: make([]byte, 96), Out: make([]byte, 32), Stride: 16, Fold: func(_, _ []byte) {}}
+	request := call.Arguments{Kind: call.ReduceScatter, In: make([]byte, 96), Out: make([]byte, 32), Stride: 16, Fold: func(_, _ []byte) {}}
 	var plan call.Plan
 	var header wire.Header
-	var arguments call.Arguments
-	request.copyTo(&arguments)
-	require.NoError(t, plan.Make(&arguments, 1, 2, 3))
+	require.NoError(t, plan.Make(&request, 1, 2, 3))
 	header.SetCall(&plan.Description)
 	header.SetLength(32)
 	_, err := group[2].member.Links.To(0).Move(header[:], make([]byte, 24))

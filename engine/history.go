@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
-	"silvic-net/engine/internal/mailbox"
 	"silvic-net/engine/internal/watch"
 )
 
@@ -22,19 +22,14 @@ type Record struct {
 // History returns this rank's last 1,024 collectives and messages, oldest first. It works during a call, and after the
 // group has ended.
 func (c *TCPCollective) History() []Record {
-	entries, origin := c.member.History.Entries(), time.Now().Add(-watch.Monotonic())
+	now := watch.Monotonic()
+	entries, origin := c.member.History.Entries(now), time.Now().Add(-now)
 	records := make([]Record, len(entries))
 	for i, e := range entries {
 		records[i] = Record{e.Call.Number, call.Format(e.Call), origin.Add(e.Started), e.Ended > 0, max(e.Ended-e.Started, 0), e.Waiting}
 		if e.Role != history.Collective {
-			records[i].Description = mailbox.Format(&e)
+			records[i].Description = failure.FormatMessage(e.Call, e.Role == history.Send, int(e.Peer))
 		}
 	}
 	return records
-}
-
-// SetDoings is for language bindings. When this rank is late, the others' errors say "it is" and then what describe
-// returns. It is called on any goroutine, and must return within the given time, with "" if it cannot tell.
-func (c *TCPCollective) SetDoings(describe func(within time.Duration) string) {
-	c.member.SetDoings(describe)
 }

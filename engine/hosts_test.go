@@ -191,7 +191,7 @@ func TestAPeerThatLeftBeforeItsLinkWasMadeIsNamedAtOnce(t *testing.T) {
 			return sumOf(group[r], 8000)
 		}
 		time.Sleep(200 * time.Millisecond)
-		for _, fd := range group[r].Descriptors()[:2] { // its control connections
+		for _, fd := range group[r].member.Descriptors()[:2] { // its control connections
 			_ = unix.Shutdown(fd, unix.SHUT_WR)
 		}
 		return nil

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"silvic-net/engine/internal/expose"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/wire"
 )
@@ -13,7 +14,10 @@ import (
 type Listener struct {
 	claim   atomic.Pointer[rendezvous.Claim]
 	address string
+	listenerForBindings
 }
+
+type listenerForBindings = expose.Ref[func() []int]
 
 // Bind listens on one address of this host: on the first of the ports that is free, or on any port if none is given.
 // If none of them is free, it shares one that an open group of this process listens on.
@@ -52,6 +56,7 @@ func bind(host, advertised string, ports []int, advertise func(bound *net.TCPAdd
 	}
 	l := &Listener{address: advertise(claim.Address)}
 	l.claim.Store(claim)
+	l.listenerForBindings = expose.NewRef(l.descriptors)
 	return l, nil
 }
 
@@ -66,8 +71,7 @@ func (l *Listener) Close() error {
 	return nil
 }
 
-// Descriptors is for language bindings: see [TCPCollective.Descriptors].
-func (l *Listener) Descriptors() (fds []int) {
+func (l *Listener) descriptors() (fds []int) {
 	if claim := l.claim.Load(); claim != nil {
 		fds = claim.Descriptors()
 	}

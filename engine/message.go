@@ -2,7 +2,6 @@ package engine
 
 import (
 	"silvic-net/engine/internal/mailbox"
-	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -37,71 +36,17 @@ func SendRecv[T Element](c *TCPCollective, data []T, dest int, out []T, source, 
 	return err
 }
 
-func messageOf[T Element](data []T, peer, tag int) Message {
-	return Message{Peer: peer, Tag: tag, DType: dtypeOf[T](), Data: asBytes(data)}
-}
-
-func (c *TCPCollective) exchange(send, receive *Message) (source int, err error) {
-	progress, err := c.StartMessages(send, receive)
-	for progress.Resume != nil {
-		progress, err = progress.Resume()
-	}
-	return progress.Source, err
-}
-
-// AnyRank is the [Message.Peer] of a receive from whichever rank sends first.
+// AnyRank, as the source of a [SendRecv], is whichever rank sends first.
 const AnyRank = wire.Nobody
 
-// Message describes a send or a receive over untyped memory. It is for language bindings.
-type Message struct {
-	Peer, Tag int
-	DType     DType
-	Data      []byte
-	Shape     []int  // which the two ranks must agree on; nil for a flat buffer
-	Layout    uint64 // likewise: it tells Opaque types apart
-	// Parts, if set, make a send an object: bytes of any length, one part after another.
-	Parts [][]byte
-	// Allocate, if set, makes a receive one of an object. It is called once, on any goroutine, and must not use the group.
-	Allocate func(size int) ([]byte, error)
+func messageOf[T Element](data []T, peer, tag int) mailbox.Message {
+	return mailbox.Message{Peer: peer, Tag: tag, DType: dtypeOf[T](), Data: asBytes(data)}
 }
 
-func (m *Message) copyTo(to *mailbox.Message) *mailbox.Message {
-	if m == nil {
-		return nil
+func (c *TCPCollective) exchange(send, receive *mailbox.Message) (source int, err error) {
+	source, paused, err := c.member.Mailbox.Start(send, receive)
+	for paused != nil {
+		source, paused, err = paused.Resume()
 	}
-	to.Peer, to.Tag, to.DType, to.Data, to.Shape = m.Peer, m.Tag, reduce.DType(m.DType), m.Data, m.Shape
-	to.Layout, to.Parts, to.Allocate = m.Layout, m.Parts, m.Allocate
-	return to
-}
-
-// MessageProgress is the state of a send, a receive or both.
-type MessageProgress struct {
-	Source int // the rank that a finished receive got its message from
-	// Resume is nil once they are over. Until then, call it once to go on.
-	Resume func() (MessageProgress, error)
-}
-
-// StartMessages is to a send, a receive or both what [TCPCollective.Start] is to a collective. Either may be nil.
-func (c *TCPCollective) StartMessages(send, receive *Message) (MessageProgress, error) {
-	var s, r mailbox.Message
-	return c.messageProgress(c.member.Mailbox.Start(send.copyTo(&s), receive.copyTo(&r)))
-}
-
-func (c *TCPCollective) messageProgress(source int, paused *mailbox.Exchange, err error) (MessageProgress, error) {
-	if paused != nil {
-		return MessageProgress{Resume: func() (MessageProgress, error) { return c.messageProgress(paused.Resume()) }}, nil
-	}
-	return MessageProgress{Source: source}, c.public(err)
-}
-
-// SubmitMessages is to a send, a receive or both what [TCPCollective.Submit] is to a collective. Either may be nil.
-func (c *TCPCollective) SubmitMessages(send, receive *Message, done func(source int, err error)) error {
-	var s, r mailbox.Message
-	return c.public(c.member.Mailbox.Submit(send.copyTo(&s), receive.copyTo(&r), func(source int, err error) { done(source, c.public(err)) }))
-}
-
-// NoteAwaited says that the caller is waiting for a message that it has submitted. Repeat it a few times a second. It
-// lets a timeout on another rank follow the chain of waits through this one, which otherwise counts as busy.
-func (c *TCPCollective) NoteAwaited(peer, tag int, sends bool) {
-	c.member.Mailbox.NoteAwaited(peer, tag, sends)
+	return source, c.public(err)
 }

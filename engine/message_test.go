@@ -71,12 +71,12 @@ func TestMessagesOfManyGoroutinesArriveInOrderBesideCollectives(t *testing.T) {
 func TestAGroupThatSendsNoMessagesOpensNoLinksForThem(t *testing.T) {
 	group := newGroup(t, 3, Options{})
 	requireWorking(t, group)
-	before := len(group[0].Descriptors())
+	before := len(group[0].member.Descriptors())
 	for range group[0].member.Mailbox.Links.All {
 		t.Fatal("there is a link")
 	}
 	require.NoError(t, Send(group[0], []bool{true}, 1, 0))
-	require.Len(t, group[0].Descriptors(), before+1)
+	require.Len(t, group[0].member.Descriptors(), before+1)
 }
 
 func TestMoreAsyncSendsThanMayBeOfferedWaitTheirTurn(t *testing.T) {
@@ -85,7 +85,7 @@ func TestMoreAsyncSendsThanMayBeOfferedWaitTheirTurn(t *testing.T) {
 	var sent sync.WaitGroup
 	for i := range int32(count) {
 		sent.Add(1)
-		require.NoError(t, group[0].SubmitMessages(new(messageOf([]int32{i}, 1, 0)), nil, func(int, error) { sent.Done() }))
+		require.NoError(t, group[0].member.Mailbox.Submit(int64(i)+1, new(messageOf([]int32{i}, 1, 0)), nil, func(int, error) { sent.Done() }))
 	}
 	for i := range int32(count) {
 		got := []int32{-1}

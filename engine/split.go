@@ -16,7 +16,7 @@ const NoColor = math.MinInt
 // but for the death of a rank of this one. To cancel ctx aborts both.
 func (c *TCPCollective) Split(ctx context.Context, color, key int) (*TCPCollective, error) {
 	if c.member.RingOnly() {
-		if err := c.Skip(); err != nil {
+		if err := c.skip(); err != nil {
 			return nil, err
 		}
 		return nil, usage(`a group with algorithm="ring" cannot be split, since it has links to its neighbours alone`)
@@ -25,7 +25,7 @@ func (c *TCPCollective) Split(ctx context.Context, color, key int) (*TCPCollecti
 	defer stop()
 	ticket := member.Ticket{Joins: color != NoColor, Color: int64(color), Key: int64(key)}
 	m, notice, err := c.member.Split(ctx, ticket, func(own, all []byte) error {
-		return c.do(&Call{Kind: Kind(call.Split), In: own, Out: all})
+		return c.do(&call.Arguments{Kind: call.Split, In: own, Out: all})
 	})
 	switch {
 	case notice != nil:

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"silvic-net/engine"
+	"silvic-net/engine/binding"
 )
 
 // pauseEvery is the longest that a function here waits before it lets Python check for signals.
@@ -46,6 +47,7 @@ type failure struct {
 	Rank, Peer int
 	Call       uint64
 	Message    string
+	Ended      bool // the group has, over this
 }
 
 func ticket(err error) int64 { return ticketFor(err, engine.Failure) }
@@ -56,6 +58,8 @@ func ticketFor(err error, cause engine.Cause) int64 {
 	if e, ok := errors.AsType[*engine.Error](err); ok {
 		f.Cause, f.Rank, f.Peer, f.Call = e.Cause, e.Rank, e.Peer, e.Call
 	}
+	_, lone := errors.AsType[binding.LoneError](err)
+	f.Ended = !lone && f.Cause != engine.Usage
 	return -store(f)
 }
 
@@ -86,7 +90,7 @@ func Descriptors(handle int64) string {
 	defer recoverPanic(nil)
 	var fds []int
 	if listener, ok := load[*engine.Listener](handle); ok {
-		fds = listener.Descriptors()
+		fds = binding.ListenerDescriptors(listener)
 	} else if g, ok := formed(handle); ok {
 		fds = g.Descriptors()
 	}
@@ -121,6 +125,14 @@ func History(handle int64) string {
 		rows = append(rows, row)
 	}
 	return encode(rows)
+}
+
+// Leave closes a group but keeps its handle, so that the outcomes of its async calls can still be collected.
+func Leave(handle int64) {
+	defer recoverPanic(nil)
+	if g, ok := load[*group](handle); ok {
+		_ = g.Close()
+	}
 }
 
 // Close closes a listener or a group, and forgets its handle.

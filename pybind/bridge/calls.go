@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"silvic-net/engine"
+	"silvic-net/engine/binding"
 )
 
 func view[T any](s C.silvic_span) []T {
@@ -41,8 +41,8 @@ func Start(request int64) (status int64) {
 	if r.sends != 0 || r.receives != 0 {
 		return g.startMessages(r)
 	}
-	var call engine.Call
-	call.Kind, call.Op, call.DType = engine.Kind(r.kind), engine.Op(r.op), engine.DType(r.dtype)
+	var call binding.Call
+	call.Kind, call.Op, call.DType = binding.Kind(r.kind), binding.Op(r.op), binding.DType(r.dtype)
 	call.In, call.Out, call.Shape, call.Counts = view[byte](r.in), view[byte](r.out), view[int](r.shape), view[int](r.counts)
 	call.Layout, call.Root, call.Timeout = uint64(r.layout), int(r.root), time.Duration(r.timeout)
 	if r.spare.address != 0 {
@@ -54,8 +54,8 @@ func Start(request int64) (status int64) {
 			}
 		}()
 	}
-	for i, dtype := range view[engine.DType](r.dtypes) {
-		call.Members = append(call.Members, engine.Member{DType: dtype, Data: view[byte](view[C.silvic_span](r.parts)[i])})
+	for i, dtype := range view[binding.DType](r.dtypes) {
+		call.Members = append(call.Members, binding.Member{DType: dtype, Data: view[byte](view[C.silvic_span](r.parts)[i])})
 	}
 	if r.reducer != 0 {
 		call.Stride = 2 * int(r.type_size) // some reducers step by twice the size that they are given
@@ -66,8 +66,8 @@ func Start(request int64) (status int64) {
 	if id := int64(r.id); id != 0 {
 		return answer(r, true, g.Submit(&call, func(err error) { g.outcomes.add(outcome{id: id, err: err}) }))
 	}
-	progress, err := g.Start(&call)
-	return answer(r, progress.Done, err)
+	over, err := g.Start(&call)
+	return answer(r, over, err)
 }
 
 // gather is what the engine needs for a call of blocks. It is reused, so that a loop of them makes no garbage.
@@ -109,8 +109,7 @@ func Resume(request int64) (status int64) {
 		if r.paused != 0 {
 			return g.resumeMessages(r)
 		}
-		progress, err := g.Resume(nil)
-		return progress.Done, err
+		return g.Resume()
 	})
 }
 

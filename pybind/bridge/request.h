@@ -12,7 +12,7 @@ typedef struct {
 } silvic_span;
 
 typedef struct {
-	// The call. Most fields are those of engine.Call.
+	// The call. Most fields are those of binding.Call.
 	int64_t handle;
 	int64_t id; // of an async call, or 0 for a blocking one
 	uint8_t kind, op, dtype;

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"silvic-net/engine"
+	"silvic-net/engine/binding"
 )
 
 // Bind returns the handle of a listener, given a JSON request.
@@ -80,14 +81,14 @@ func Address(handle int64) string {
 
 // group is a group that is forming, has formed, or has failed to.
 type group struct {
-	handle                int64
-	cancel                context.CancelCauseFunc
-	settled               chan struct{} // closed once one of the next two is set
-	err                   error
-	*engine.TCPCollective // which stays nil on a rank that joins no group in a split
-	outcomes              outcomes
-	answers               chan string
-	paused                sync.Map // of engine.MessageProgress, by the number that its request holds
+	handle        int64
+	cancel        context.CancelCauseFunc
+	settled       chan struct{} // closed once one of the next two is set
+	err           error
+	binding.Group // which stays empty on a rank that joins no group in a split
+	outcomes      outcomes
+	answers       chan string
+	paused        sync.Map // of *binding.Paused, by the number that its request holds
 }
 
 // recent spares the calls of a group that has formed a look-up in the map.
@@ -169,8 +170,10 @@ func form(join func(context.Context) (*engine.TCPCollective, error)) (handle int
 				g.err = panicError(p)
 			}
 		}()
-		if g.TCPCollective, g.err = join(ctx); g.TCPCollective != nil {
-			g.SetDoings(doingsOf(g.handle, g.answers))
+		var joined *engine.TCPCollective
+		if joined, g.err = join(ctx); joined != nil {
+			g.Group = binding.Of(joined)
+			g.SetStack(doingsOf(g.handle, g.answers))
 		}
 	}()
 	return g.handle

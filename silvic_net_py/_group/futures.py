@@ -22,9 +22,11 @@ _PAUSE_EVERY = 0.1
 class Future(concurrent.futures.Future[_T]):
     """The result of an async call. It can be awaited, and cannot be cancelled."""
 
-    def __init__(self, pending: "Pending", message: tuple[int, int, bool] | None) -> None:
+    def __init__(
+        self, pending: "Pending", call_id: int, message: tuple[int, int, bool] | None
+    ) -> None:
         super().__init__()
-        self._pending, self._message = pending, message
+        self._pending, self._id, self._message = pending, call_id, message
         self._was_read = False
         self.set_running_or_notify_cancel()
 
@@ -45,13 +47,22 @@ class Future(concurrent.futures.Future[_T]):
 
     def _wait(self, deadline: float) -> None:
         self._pending.settle_from_callback(self, deadline)
-        while not self.done() and (left := deadline - time.monotonic()) > 0:
-            try:
-                super().exception(min(left, _PAUSE_EVERY))
-            except TimeoutError:
-                _native.on_pause(self._pending.handle)
-                if self._message:
-                    _native.core.bridge_NoteAwaited(self._pending.handle, *self._message, False)
+        if self.done():
+            return
+        self._note_waiter(True)
+        try:
+            while not self.done() and (left := deadline - time.monotonic()) > 0:
+                try:
+                    super().exception(min(left, _PAUSE_EVERY))
+                except TimeoutError:
+                    _native.on_pause(self._pending.handle)
+        finally:
+            self._note_waiter(False)
+
+    def _note_waiter(self, waiting: bool) -> None:
+        """A receive's timeout runs only while somebody waits for it."""
+        if self._message:
+            _native.core.bridge_Await(self._pending.handle, self._id, waiting, False)
 
     def __del__(self) -> None:
         if not self._was_read and self.done() and (error := super().exception()):
@@ -97,9 +108,9 @@ class Pending:
     def add(self, group: _shim.Group, call: Ready) -> Future[Any]:
         """Submits a call, and holds its buffers until it is over."""
         message = call.message if isinstance(call, Combined) else None
-        future: Future[Any] = Future(self, message)
         with self._lock:
             call_id = next(self._ids)
+            future: Future[Any] = Future(self, call_id, message)
             entry = _Unfinished(
                 group, call, call.uses(), call.hold(for_good=not group._like_gloo), future
             )

@@ -16,25 +16,34 @@ import (
 // maxStride is well within any slice of a schedule.
 const maxStride = 128 << 10
 
-// Arguments are a call as one rank makes it. engine.Call documents the fields.
+// Arguments are a collective over untyped memory, as one rank asks for it.
 type Arguments struct {
-	Kind     wire.Kind
-	Op       reduce.Op
-	DType    reduce.DType
-	In, Out  []byte
-	Shape    []int
-	Layout   uint64
-	Root     int
-	Counts   []int
-	Fold     func(sum, addend []byte)
-	Stride   int
-	Parts    [][]byte
+	Kind    wire.Kind
+	Op      reduce.Op
+	DType   reduce.DType
+	In, Out []byte
+	Shape   []int  // which the ranks must agree on; nil for a flat buffer
+	Layout  uint64 // likewise: it tells Opaque types apart
+	Root    int
+	// Counts has the elements in each rank's block of an allgather or a reduce-scatter, or is nil for even blocks. Where
+	// each rank is sent a block of any length, it has their bytes.
+	Counts []int
+	// Fold, if set, stands in for Op in a reduce-scatter of Opaque bytes. It gets parts of a block that start a
+	// multiple of Stride bytes into it.
+	Fold   func(sum, addend []byte)
+	Stride int
+	// Parts, if set, stand in for In in a call of blocks of any lengths. This rank's block is one part after another.
+	Parts [][]byte
+	// Allocate gives the memory for the result of a call of blocks of any lengths. It is called once, on any goroutine,
+	// unless the result is left in Out; that takes short blocks, and an Out of 5 MiB. The result opens with two native
+	// uint64 for each rank: the offset of its block, and the length. Offsets into allocated memory are multiples of 64.
+	// The root of a BroadcastObject must not read its own block. An Alltoallv may do without, if its result fits in Out;
+	// its Shape, that of one row, is then ignored.
 	Allocate func(size int) ([]byte, error)
-	Members  []Member
-	Timeout  time.Duration
-
-	// EveryBlock gathers all ranks' blocks, even in a call that has a root.
-	EveryBlock bool
+	// Members are the arrays of a call on many. They must not overlap.
+	Members []Member
+	// Timeout, if positive, stands in for the group's in this call.
+	Timeout time.Duration
 }
 
 // Member is one array of a call on many.
@@ -102,12 +111,7 @@ func (p *Plan) takeParts(r *row, a *Arguments, rank int) error {
 		return fmt.Errorf("%s needs Allocate", r.name)
 	}
 	p.LongBlocks, p.Allocate, p.Out = r.longBlocks, a.Allocate, a.Out
-	if a.EveryBlock {
-		p.LongBlocks = schedule.Allgather
-	} else {
-		p.SendsOnly = r.rooted && a.Root == rank
-	}
-	if a.EveryBlock || !r.rooted || a.Root == rank {
+	if p.SendsOnly = r.rooted && a.Root == rank; p.SendsOnly || !r.rooted {
 		if p.Parts = a.Parts; p.Parts == nil {
 			p.onlyPart[0], p.Parts = a.In, p.onlyPart[:]
 		}

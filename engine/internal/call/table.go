@@ -9,26 +9,26 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// The collectives. Their numbers travel on the wire, and are those of the public API.
+// The collectives. Their numbers travel on the wire.
 const (
-	Allreduce wire.Kind = iota + 1
-	AllgatherBytes
-	Broadcast
-	Barrier
-	Allgather
-	ReduceScatter
-	AllgatherObject
-	BroadcastObject
-	Reduce
-	Gather
-	Scatter
-	Alltoall
-	Alltoallv
-	GatherObject
-	ScatterObject
-	AllreduceMany
-	BroadcastMany
-	Split
+	Allreduce       wire.Kind = iota + 1 // reduces In into Out, which may be the same memory
+	AllgatherBytes                       // gathers a block of any length from each rank
+	Broadcast                            // copies the root's In to the others' Out; the root's Out may be empty
+	Barrier                              // returns once all ranks have called it
+	Allgather                            // fills Out with each rank's In, in rank order
+	ReduceScatter                        // reduces In, and gives rank r block r, folded from rank r+1 round to r
+	AllgatherObject                      // is AllgatherBytes under another name, so that ranks which mix them up fail
+	BroadcastObject                      // is the same again, with the root's block alone
+	Reduce                               // is Allreduce with a result on the root alone; the others' Out is ignored
+	Gather                               // is the same for Allgather
+	Scatter                              // copies block r of the root's In to rank r's Out, whose shape Shape is
+	Alltoall                             // copies block r of each rank's In to that rank's block of rank r's Out
+	Alltoallv                            // is the same for blocks of any lengths
+	GatherObject                         // is Alltoallv with one block from each rank, for the root
+	ScatterObject                        // is Alltoallv with blocks from the root alone
+	AllreduceMany                        // reduces each of Members in place, to the bits that Allreduce would give it
+	BroadcastMany                        // copies the root's Members over the others'
+	Split                                // is Allgather of the ranks' colors and keys
 )
 
 // row describes one collective.
@@ -94,12 +94,6 @@ func Kinds(yield func(wire.Kind, string) bool) {
 			return
 		}
 	}
-}
-
-// HasBlocks reports whether a collective gathers blocks of any lengths.
-func HasBlocks(kind wire.Kind) bool {
-	r := rowOf(kind)
-	return r != nil && r.longBlocks != nil
 }
 
 // Format shows a call as its caller wrote it, without its number.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
@@ -111,18 +112,18 @@ func (b *blocks) add(payload []byte, count int) error {
 	return nil
 }
 
-func (b *blocks) checkLimit() error {
+// checkLimit gives the same answer on every rank.
+func (b *blocks) checkLimit() (notice wire.Notice, ok bool) {
 	total, longest := 0, 0
 	for rank, length := range b.lengths {
 		if total += length; length > b.lengths[longest] {
 			longest = rank
 		}
 	}
-	if int64(total) <= b.maxGather {
-		return nil
+	if int64(total) > b.maxGather {
+		return failure.GatherTooLarge(total, b.maxGather, longest, b.lengths[longest]), false
 	}
-	return fmt.Errorf("the gather would hold %d bytes, which is more than max_gather_bytes (%d); the longest block is "+
-		"rank %d's, of %d bytes; send less, or raise the limit on all ranks", total, b.maxGather, longest, b.lengths[longest])
+	return notice, true
 }
 
 func aligned(n int) int { return (n + blockAlignment - 1) &^ (blockAlignment - 1) }
@@ -179,8 +180,8 @@ func (b *blocks) place(result []byte) (starts *[]int) {
 // placeBlocks follows the gather of prefixes and short blocks. It makes room for the result, and starts the schedule
 // that brings the long blocks straight into it.
 func (r *Runner) placeBlocks() {
-	if err := r.blocks.checkLimit(); err != nil {
-		r.halt(wire.Failure, wire.Nobody, err.Error())
+	if notice, ok := r.blocks.checkLimit(); !ok {
+		r.halt(notice)
 		return
 	}
 	short, long := r.blocks.resultSize()

@@ -1,9 +1,8 @@
-// Package execute runs a group's collectives, one at a time, in the order in which they were submitted.
+// Package execute is the work of a group's collectives. They run one at a time, in the order in which they were made.
 //
-// The [Queue] numbers each request, and decides who runs it: the caller's own thread for a blocking call that finds
-// the queue empty, and a goroutine for all others. The [Runner] takes a request's schedule through its rounds, and
-// moves its frames. When nothing can move, the waiter spins, sleeps, and keeps the deadlines.
+// The [Queue] numbers each call, and is what the driver advances. The [Runner] takes the first call's schedule through
+// its rounds, and moves its frames.
 //
-// Nothing here decides why a call failed. The runner reports what it sees to the watch, and fails a call only when a
-// notice comes back.
+// Nothing here waits, or decides why a call failed. The runner reports what it sees to the watch, and a call fails only
+// when a notice comes back.
 package execute

@@ -91,9 +91,10 @@ func FuzzIncomingFrames(f *testing.F) {
 			Out: []link.Link{1: drain{}, 2: drain{}},
 			In:  []link.Link{3: &replay{data: frameOf(first, 0)}, 2: &replay{data: frameOf(second, max(lengthError, 0))}},
 		}
-		r, err := NewRunner(Config{Topology: schedule.Topology{World: 4}, Links: links, Watch: w, MaxGather: 100_000})
+		memory, err := MapScratch()
 		require.NoError(t, err)
-		defer r.Close()
+		r := NewRunner(Config{Topology: schedule.Topology{World: 4}, Links: links, Watch: w, Memory: memory, MaxGather: 100_000})
+		defer r.close(0)
 
 		var result []byte
 		var plan call.Plan
@@ -104,7 +105,7 @@ func FuzzIncomingFrames(f *testing.F) {
 		}}, 1, 0, 4))
 		r.begin(&plan)
 		for moved := true; moved; {
-			moved = r.advance()
+			moved = r.transfer()
 		}
 		want := parse(first, second)
 		require.Equal(t, want == nil || lengthError > 0, r.halted)

@@ -2,282 +2,231 @@ package execute
 
 import (
 	"errors"
-	"sync"
 	"time"
 
 	"silvic-net/engine/internal/call"
-	"silvic-net/engine/internal/wire"
+	"silvic-net/engine/internal/driver"
+	"silvic-net/engine/internal/fifo"
+	"silvic-net/engine/internal/wait"
+	"silvic-net/engine/internal/watch"
 )
 
 // ErrSecondCaller refuses a blocking call while another is under way.
 var ErrSecondCaller = errors.New("another thread is in a call on this group")
 
-// Ending is the error of the call that a group failed in, and of all later ones.
-type Ending struct {
-	Notice wire.Notice
-	Number uint64 // of the first call that did not complete, or 0 if a message failed first
-}
-
-func (e *Ending) Error() string { return e.Notice.Text }
+// resumeWithin is how long a paused call waits for its caller before it goes on without.
+const resumeWithin = 2 * time.Millisecond
 
 // request is a call from its submission to its end.
 type request struct {
 	plan call.Plan
-	done func(error)
+	op   driver.Op
 }
-
-// callerState says where the one blocking call is.
-//
-//	absent ──Start, queue empty──> running ──────────────────────────> absent
-//	   └─────Start, queue in use─> queued ──the goroutine has run it─> absent
-type callerState uint8
-
-const (
-	absent callerState = iota
-	running
-	queued
-)
 
 // Queue owns the order of a group's collectives. Any goroutine may call its methods.
 type Queue struct {
-	runner      *Runner
+	lane        *driver.Lane // whose lock guards the rest
+	runner      *Runner      // used without that lock, by the thread that drives
 	rank, world int
-	release     func(*Ending) // frees what the group holds
-	released    chan struct{} // closed once that is done
-	outcome     chan error    // of a blocking call that was queued
 
-	mu        sync.Mutex
-	numbered  uint64     // calls so far, refused ones included
-	current   *request   // the one that has the runner
-	waiting   []*request // behind it
-	blocking  request    // reused, so that a blocking call allocates nothing
-	caller    callerState
-	inRunner  bool // a goroutine is in the runner right now, with the call's buffers
-	stopping  bool // that goroutine must end the group when it comes out
-	byMessage bool // a message has failed
-	ending    *Ending
-	totals    Totals // as of the last time that the runner was left
+	counting bool     // set-up is over, whose own calls all have the number 0
+	numbered uint64   // calls so far, refused ones included
+	current  *request // the one that has the runner
+	waiting  fifo.Queue[*request]
+	timer    driver.Timer
+	blocking request // reused, so that a blocking call allocates nothing
+	inCall   bool    // its caller has yet to learn that it is over
+
+	totals       Totals        // as of the runner's last progress
+	started      time.Duration // of the call that was then unfinished, or 0
+	waitedBefore time.Duration // in set-up
 }
 
-// NewQueue takes over a runner. It calls release once, when the group ends.
-func NewQueue(runner *Runner, release func(*Ending)) *Queue {
-	runner.totals, runner.waiter.total, runner.writer.WireBytes = Totals{}, 0, 0 // set-up's own calls do not count
-	q := &Queue{
-		runner: runner, rank: runner.topology.Rank, world: runner.topology.World,
-		release: release, released: make(chan struct{}), outcome: make(chan error, 1),
-	}
-	q.blocking.done = func(err error) { q.outcome <- err }
+// NewQueue makes a runner the work of a lane.
+func NewQueue(lane *driver.Lane, runner *Runner) *Queue {
+	q := &Queue{lane: lane, runner: runner, rank: runner.topology.Rank, world: runner.topology.World}
+	lane.Assign(q, false)
 	return q
 }
 
-// Start submits a blocking call, and works on it or waits for it until the first pause.
-func (q *Queue) Start(arguments *call.Arguments) (done bool, err error) {
-	q.mu.Lock()
-	switch {
-	case q.ending != nil:
-		return false, q.unlockEnded()
-	case q.caller != absent:
-		q.mu.Unlock()
-		return false, ErrSecondCaller
+// StartCounting follows set-up's own calls, which count for nothing.
+func (q *Queue) StartCounting() {
+	q.lane.Lock()
+	defer q.lane.Unlock()
+	q.counting, q.totals, q.waitedBefore = true, Totals{}, q.lane.Waited()
+	q.runner.totals, q.runner.writer.WireBytes = Totals{}, 0
+}
+
+// Start submits a blocking call, and runs it until the first pause.
+func (q *Queue) Start(arguments *call.Arguments) (over bool, err error) {
+	q.lane.Lock()
+	defer q.lane.Unlock()
+	if q.inCall && !q.lane.Stopped() {
+		return true, ErrSecondCaller
 	}
-	if err := q.number(&q.blocking, arguments); err != nil {
-		q.mu.Unlock()
-		return false, err
+	if err := q.enqueue(&q.blocking, arguments); err != nil {
+		return true, err
 	}
-	if q.current == nil {
-		q.caller, q.current = running, &q.blocking
-		return q.runBlocking()
-	}
-	q.caller, q.waiting = queued, append(q.waiting, &q.blocking)
-	q.mu.Unlock()
-	return q.awaitOutcome()
+	q.inCall = true
+	q.blocking.op.Reset()
+	return q.run()
 }
 
 // Resume goes on with the blocking call until the next pause.
-func (q *Queue) Resume() (done bool, err error) {
-	q.mu.Lock()
-	switch {
-	case q.caller == queued:
-		q.mu.Unlock()
-		return q.awaitOutcome()
-	case q.ending != nil:
-		return false, q.unlockEnded()
-	case q.caller == absent || q.inRunner:
-		q.mu.Unlock()
-		return false, errors.New("there is no call to resume")
+func (q *Queue) Resume() (over bool, err error) {
+	q.lane.Lock()
+	defer q.lane.Unlock()
+	if !q.inCall {
+		return true, errors.New("there is no call to resume")
 	}
-	return q.runBlocking()
+	return q.run()
 }
 
-// Submit queues a call. Unless Submit returns an error, done is called once, when the call is over.
-func (q *Queue) Submit(arguments *call.Arguments, done func(error)) error {
-	r := &request{done: done}
-	q.mu.Lock()
-	if q.ending != nil {
-		return q.unlockEnded()
-	}
-	defer q.mu.Unlock()
-	if err := q.number(r, arguments); err != nil {
-		return err
-	}
-	if q.current == nil {
-		q.current = r
-		go q.work()
-	} else {
-		q.waiting = append(q.waiting, r)
-	}
-	return nil
-}
-
-// Skip counts a call that was refused before it got here. It returns the group's ending, if there is one.
-func (q *Queue) Skip() error {
-	q.mu.Lock()
-	if q.ending != nil {
-		return q.unlockEnded()
-	}
-	q.numbered++
-	q.mu.Unlock()
-	return nil
-}
-
-// Stop ends the group over the notice that the caller has posted. When it returns, no call's buffers are in use.
-func (q *Queue) Stop(byMessage bool) {
-	q.mu.Lock()
-	q.byMessage = q.byMessage || byMessage && !q.stopping
-	if q.stopping = true; q.ending == nil && !q.inRunner {
-		q.end()
-	}
-	_ = q.unlockEnded()
-}
-
-// Totals returns the figures so far.
-func (q *Queue) Totals() Totals {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.totals
-}
-
-// The methods below are called with mu held.
-
-// number gives a request the next number, which it uses up even if its arguments are refused.
-func (q *Queue) number(r *request, arguments *call.Arguments) error {
-	q.numbered++
-	err := r.plan.Make(arguments, q.numbered, q.rank, q.world)
-	if err != nil {
-		r.plan = call.Plan{}
+// Do runs a blocking call to its end.
+func (q *Queue) Do(arguments *call.Arguments) error {
+	over, err := q.Start(arguments)
+	for !over {
+		over, err = q.Resume()
 	}
 	return err
 }
 
-// runBlocking releases mu.
-func (q *Queue) runBlocking() (done bool, err error) {
-	state := q.run()
-	if state == Completed {
-		q.caller = absent
-		q.moveUp()
+// Submit queues a call. Unless Submit returns an error, done is called once, when the call is over.
+func (q *Queue) Submit(arguments *call.Arguments, done func(error)) error {
+	r := &request{op: driver.Op{OnDone: done}}
+	q.lane.Lock()
+	defer q.lane.Unlock()
+	err := q.enqueue(r, arguments)
+	if err == nil && r == q.current {
+		q.lane.Submitted()
 	}
-	if state == Failed || q.stopping {
-		if q.end(); state != Completed {
-			return false, q.unlockEnded()
-		}
-	} else if state == Completed && q.current != nil {
-		go q.work()
-	}
-	q.mu.Unlock()
-	return state == Completed, nil
+	return err
 }
 
-// run has the runner work on the current request, without mu, until it pauses or is over.
-func (q *Queue) run() State {
-	plan := &q.current.plan
-	q.inRunner = true
-	q.mu.Unlock()
-	state := q.runner.Run(plan)
-	q.mu.Lock()
-	q.inRunner, q.totals = false, q.runner.totals
-	return state
-}
-
-// moveUp replaces the current request, which has completed, by the next.
-func (q *Queue) moveUp() {
-	q.current.plan, q.current = call.Plan{}, nil
-	if len(q.waiting) > 0 {
-		q.current, q.waiting[0] = q.waiting[0], nil
-		q.waiting = q.waiting[1:]
+// Skip counts a call that was refused before it got here. It returns the group's error, if it has ended.
+func (q *Queue) Skip() error {
+	q.lane.Lock()
+	defer q.lane.Unlock()
+	if !q.lane.Stopped() {
+		q.numbered++
 	}
+	return q.lane.Ending()
 }
 
-// end turns the pending notice into the error of every unfinished call and all later ones. It lets go of mu meanwhile.
-func (q *Queue) end() {
-	q.ending = &Ending{Notice: q.cause(), Number: q.numbered + 1}
-	unfinished := q.waiting
+// Unfinished returns the number of the first call that has not completed, and whether it has been made.
+func (q *Queue) Unfinished() (number uint64, made bool) {
+	q.lane.Lock()
+	defer q.lane.Unlock()
 	if q.current != nil {
-		q.ending.Number = q.current.plan.Description.Number
-		if q.caller != running {
-			unfinished = append([]*request{q.current}, unfinished...)
-		}
+		return q.current.plan.Description.Number, true
 	}
-	if q.byMessage {
-		q.ending.Number = 0
-	}
-	q.current, q.waiting, q.blocking.plan = nil, nil, call.Plan{}
-	q.mu.Unlock()
-	q.release(q.ending)
-	for _, r := range unfinished {
-		r.done(q.ending)
-	}
-	close(q.released)
-	q.mu.Lock()
+	return q.numbered + 1, false
 }
 
-// cause picks the notice that ends the group here.
-func (q *Queue) cause() wire.Notice {
-	w := q.runner.watch
-	if fault := w.Fault(); fault != nil && q.stopping {
-		return *fault
+// Totals returns the figures so far.
+func (q *Queue) Totals() Totals {
+	q.lane.Lock()
+	defer q.lane.Unlock()
+	totals := q.totals
+	if totals.Waiting = q.lane.Waited() - q.waitedBefore; q.started != 0 {
+		totals.InCalls += watch.Monotonic() - q.started
 	}
-	notice, _ := w.Pending()
-	if notice.Departure == wire.Left && !q.stopping {
-		// This rank goes too, because it missed that one. Whoever awaits a message from here must learn why.
-		notice.Departure = wire.Stayed
-		w.Post(notice)
-	}
-	return notice
+	return totals
 }
 
-// unlockEnded releases mu, and returns the ending once the group has let go of all that it held.
-func (q *Queue) unlockEnded() error {
-	q.mu.Unlock()
-	<-q.released
-	return q.ending
+// The methods below are called with the lane locked.
+
+// enqueue gives a request the next number, which it uses up even if its arguments are refused.
+func (q *Queue) enqueue(r *request, arguments *call.Arguments) error {
+	if q.lane.Stopped() {
+		return q.lane.Ending()
+	}
+	if q.counting {
+		q.numbered++
+	}
+	switch err := r.plan.Make(arguments, q.numbered, q.rank, q.world); {
+	case err != nil:
+		r.plan = call.Plan{}
+		return err
+	case q.current != nil:
+		q.waiting.Push(r)
+	default:
+		q.current, q.timer.Timeout = r, r.plan.Timeout
+		q.lane.Count(&q.timer, 1, 1)
+	}
+	return nil
 }
 
-// The methods below take mu themselves.
+func (q *Queue) run() (over bool, err error) {
+	over, err = q.lane.Run(&q.blocking.op)
+	q.inCall = !over
+	return over, err
+}
 
-// work runs requests until there are none.
-func (q *Queue) work() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for q.current != nil {
-		r, state := q.current, q.run()
-		if state == Completed {
-			q.moveUp()
-			r.done(nil)
-		}
-		if state == Failed || q.stopping {
-			q.end()
-		}
+// finish replaces the current request by the next.
+func (q *Queue) finish(err error) {
+	r := q.current
+	if r.plan, q.current = (call.Plan{}), nil; q.waiting.Empty() {
+		q.lane.Count(&q.timer, -1, -1)
+	} else {
+		q.current = q.waiting.Pop()
+		q.timer.Timeout = q.current.plan.Timeout
+	}
+	q.lane.Finish(&r.op, err)
+}
+
+// Advance implements [driver.Work].
+func (q *Queue) Advance(*driver.Op) bool {
+	if q.current == nil {
+		return false
+	}
+	moved, completed := q.advanceUnlocked(&q.current.plan, q.lane.Waited())
+	if q.started = q.runner.started; moved {
+		q.totals = q.runner.totals
+		q.lane.Progressed(&q.timer)
+	}
+	if completed {
+		q.finish(nil)
+	}
+	return moved
+}
+
+// advanceUnlocked lets other threads submit calls while the runner folds.
+func (q *Queue) advanceUnlocked(plan *call.Plan, waited time.Duration) (moved, completed bool) {
+	q.lane.Unlock()
+	defer q.lane.Lock()
+	return q.runner.Advance(plan, waited)
+}
+
+// Block implements [driver.Work].
+func (q *Queue) Block(sleeper *wait.Sleeper) (doomed bool) {
+	if q.runner.halted {
+		q.lane.Suspend(&q.timer)
+	}
+	return q.runner.block(sleeper, q.lane.Waited())
+}
+
+// Show implements [driver.Work]. The runner keeps the watch told of a collective at all times.
+func (q *Queue) Show(*driver.Timer, time.Duration) {}
+
+// Slack implements [driver.Work].
+func (q *Queue) Slack() time.Duration {
+	switch q.current {
+	case nil:
+		return driver.Forever
+	case &q.blocking:
+		return resumeWithin
+	default:
+		return 0
 	}
 }
 
-func (q *Queue) awaitOutcome() (done bool, err error) {
-	select {
-	case <-time.After(pauseEvery):
-		return false, nil
-	case err = <-q.outcome:
+// Cancel implements [driver.Work].
+func (q *Queue) Cancel(ending error) {
+	if q.started != 0 {
+		q.totals.InCalls, q.started = q.totals.InCalls+watch.Monotonic()-q.started, 0
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.caller = absent
-	return err == nil, err
+	for q.runner.close(q.lane.Waited()); q.current != nil; {
+		q.finish(ending)
+	}
 }

@@ -1,13 +1,10 @@
 package execute
 
 import (
-	"fmt"
-	"runtime"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
@@ -18,18 +15,8 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// clockEvery is how many bytes the runner handles between looks at the clock.
-const clockEvery = 1 << 20
-
-// State is how a spell of work on a call ended.
-type State int
-
-// The states. Failed is zero, so that a recovered panic gives it.
-const (
-	Failed State = iota // a notice is pending
-	Paused              // the caller may check for signals, and must then run the call on
-	Completed
-)
+// stepBytes is about how many bytes the runner handles before it lets the driver look at the clock.
+const stepBytes = 1 << 20
 
 // Totals count a group's work.
 type Totals struct {
@@ -44,9 +31,8 @@ type Config struct {
 	Topology  schedule.Topology
 	Links     *link.Table
 	Watch     *watch.Watch
-	Bell      *link.Bell // rung for each notice, and each new link
 	History   *history.Log
-	Home      wait.Home
+	Memory    Memory // which the runner frees
 	MaxGather int64
 }
 
@@ -56,10 +42,9 @@ type Runner struct {
 	links    *link.Table
 	watch    *watch.Watch
 	history  *history.Log
-	memory   memory
+	memory   Memory
 	writer   frame.Writer
 	reader   frame.Reader
-	waiter   waiter
 	blocks   blocks
 	shuffle  shuffle
 	members  members
@@ -94,49 +79,34 @@ type position struct {
 	sent, stepped int    // transfers of the round that are done
 	steps         uint64 // of all rounds
 	bouncing      bool   // the frame being folded goes through the bounce buffer
-	handled       int    // bytes since the last look at the clock
+	handled       int    // bytes since the driver last had its turn
+
+	sending, receiving blockage
+	asleep             bool // the watch has been told whom the call waits for
 }
 
-// memory is one mapping, which costs nothing until it is touched.
-type memory struct {
-	whole   []byte
-	bounce  []byte // takes a frame that is folded after it has arrived
-	joined  []byte // holds a frame that is sent from several parts
-	scratch []byte // the schedule's
-	staged  []byte // stands in for a caller's buffer
+// blockage is a link that was not ready at the last attempt. It is zero if there was none.
+type blockage struct {
+	blocked bool
+	link    link.Link // or nil, if it is not up yet
+	peer    int
 }
 
-// MapMemory gets memory outside Go's heap, where a shortage is an error and not a crash. unix.Munmap frees it.
-func MapMemory(size int) ([]byte, error) {
-	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-}
-
-// NewRunner returns a runner, which must be closed.
-func NewRunner(config Config) (*Runner, error) {
-	const slice = schedule.MaxSlice
-	whole, err := MapMemory(2*slice + 2*frame.MaxPacked + schedule.MaxScratch + schedule.MaxStaged)
-	if err != nil {
-		return nil, fmt.Errorf("mapping scratch memory: %w", err)
-	}
-	r := &Runner{topology: config.Topology, links: config.Links, watch: config.Watch, history: config.History}
-	r.memory.whole = whole
-	take := func(size int) (part []byte) {
-		part, whole = whole[:size], whole[size:]
-		return part
-	}
-	r.memory.bounce, r.memory.joined, r.memory.scratch = take(slice), take(slice), take(schedule.MaxScratch)
-	r.memory.staged = take(schedule.MaxStaged)
-	r.writer.Buffer, r.reader.Buffer = take(frame.MaxPacked), take(frame.MaxPacked)
+// NewRunner returns a runner for a queue to take over.
+func NewRunner(config Config) *Runner {
+	r := &Runner{topology: config.Topology, links: config.Links, watch: config.Watch, history: config.History, memory: config.Memory}
+	r.writer.Buffer, r.reader.Buffer = r.memory.packed, r.memory.unpacked
 	r.blocks = newBlocks(r.memory.scratch, config.Topology.World, config.MaxGather)
-	r.waiter.watch, r.waiter.sleeper.Bell, r.waiter.spinner.Home = config.Watch, config.Bell, config.Home
-	r.waiter.onSleep = func() { r.record(0) }
-	return r, nil
+	return r
 }
 
-// Close frees the runner's memory, and lets go of the call's.
-func (r *Runner) Close() {
-	_ = unix.Munmap(r.memory.whole)
-	r.memory, r.blocks, r.shuffle, r.members, r.position = memory{}, blocks{}, shuffle{}, members{}, position{}
+// close frees the runner's memory, and lets go of the call's.
+func (r *Runner) close(waited time.Duration) {
+	if r.started != 0 {
+		r.record(waited, 0)
+	}
+	r.memory.Free()
+	r.memory, r.blocks, r.shuffle, r.members, r.position = Memory{}, blocks{}, shuffle{}, members{}, position{}
 }
 
 // SetTopology changes the topology between calls, as set-up learns more of it.
@@ -144,50 +114,62 @@ func (r *Runner) SetTopology(topology schedule.Topology) {
 	r.topology, r.built = topology, cachedRound{}
 }
 
-// Timeout is the longest that a call may go without progress. Any goroutine may ask.
-func (r *Runner) Timeout() time.Duration { return time.Duration(r.waiter.timeout.Load()) }
-
-// SetTimeout changes the timeout, from any goroutine.
-func (r *Runner) SetTimeout(timeout time.Duration) { r.waiter.timeout.Store(int64(timeout)) }
-
-// Run starts the call that a plan describes, or goes on with it after a pause. The runner keeps and changes the
-// plan until the call is over.
-func (r *Runner) Run(plan *call.Plan) State {
-	defer r.watch.RecoverPanic()
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	defer reduce.EnterDefaultMode().Restore()
-
-	isNew := r.plan == nil
-	if isNew {
+// Advance starts the call that a plan describes, or goes on with it, until it would block. The runner keeps and changes
+// the plan until the call is over. waited is the lane's total so far.
+func (r *Runner) Advance(plan *call.Plan, waited time.Duration) (moved, completed bool) {
+	if r.plan == nil {
 		r.begin(plan)
 		// Through shared memory, a look at the clock takes as long as a send; and the peer is waiting for that.
 		if r.topology.Shared && len(r.round.Sends) > 0 {
 			r.send(&r.round.Sends[0])
 		}
+		r.started, r.waitedBefore = watch.Monotonic(), waited
 	}
-	entered := watch.Monotonic()
-	if r.waiter.enter(entered); isNew {
-		r.started, r.waitedBefore = entered, r.waiter.total
+	if moved, completed = r.loop(); !moved {
+		return false, false
 	}
-	state := r.loop()
-	now := watch.Monotonic()
-	r.totals.InCalls += now - entered
-	r.totals.Waiting, r.totals.WireBytesSent = r.waiter.total, r.writer.WireBytes
-	if state != Completed {
-		r.record(0)
-		return state
+	r.totals.WireBytesSent = r.writer.WireBytes
+	if completed {
+		now := watch.Monotonic()
+		r.totals.Calls, r.totals.InCalls = r.totals.Calls+1, r.totals.InCalls+now-r.started
+		r.record(waited, now)
+		r.watch.Leave(now)
+		r.position = position{}
+		return true, true
 	}
-	r.totals.Calls++
-	r.record(now)
-	r.watch.Leave(now)
-	r.position = position{}
-	return state
+	if r.asleep {
+		r.asleep = false
+		r.watch.Await(wire.Nobody, r.steps)
+	}
+	if r.handled >= stepBytes {
+		r.handled = 0
+		r.record(waited, 0)
+	}
+	return true, false
+}
+
+// block reports whether the call is doomed. If not, it tells the sleeper and the watch what the call waits for.
+func (r *Runner) block(sleeper *wait.Sleeper, waited time.Duration) (doomed bool) {
+	if _, doomed := r.watch.Verdict(r.turn); doomed {
+		return true
+	}
+	awaits := wire.Nobody
+	for _, b := range [...]blockage{r.sending, r.receiving} {
+		if b.blocked && !r.halted {
+			if awaits = b.peer; b.link != nil {
+				sleeper.Add(b.link)
+			}
+		}
+	}
+	r.asleep = true
+	r.watch.Await(awaits, r.steps)
+	r.record(waited, 0)
+	return false
 }
 
 // record enters the call in the history. A quick call is entered only as it ends, which halves the cost.
-func (r *Runner) record(ended time.Duration) {
-	if waiting := r.waiter.total - r.waitedBefore; r.entry == 0 {
+func (r *Runner) record(waited, ended time.Duration) {
+	if waiting := waited - r.waitedBefore; r.entry == 0 {
 		r.entry = r.history.Add(history.Collective, &r.plan.Description, wire.Nobody, r.started, waiting, ended)
 	} else {
 		r.history.Update(r.entry, waiting, ended)
@@ -196,7 +178,6 @@ func (r *Runner) record(ended time.Duration) {
 
 func (r *Runner) begin(plan *call.Plan) {
 	r.plan, r.turn = plan, r.watch.Enter(&plan.Description)
-	r.waiter.ownTimeout = plan.Timeout
 	r.writer.Begin(&plan.Description)
 	r.reader.Begin(&plan.Description)
 	r.buffers[schedule.In], r.buffers[schedule.Out], r.buffers[schedule.Scratch] = plan.In, plan.Out, r.memory.scratch
@@ -241,19 +222,17 @@ func (r *Runner) buildRound() {
 	r.nextRound, r.sent, r.stepped = r.nextRound+1, 0, 0
 }
 
-func (r *Runner) loop() State {
-	for {
+func (r *Runner) loop() (moved, completed bool) {
+	for ; !moved || r.handled < stepBytes; moved = true {
 		switch {
 		case r.halted || r.sent < len(r.round.Sends) || r.stepped < len(r.round.Steps):
-			if r.advance() {
-				r.waiter.progressed(r.steps)
-			} else if state, over := r.waiter.wait(r.turn, r.steps, r.halted); over {
-				return state
+			if !r.transfer() {
+				return moved, false
 			}
 		case r.moreRounds:
 			r.buildRound()
 		case len(r.undivided) > 0:
-			n := min(len(r.undivided), clockEvery)
+			n := min(len(r.undivided), stepBytes)
 			r.dtype.Divide(r.undivided[:n], r.topology.World)
 			r.undivided, r.handled = r.undivided[n:], r.handled+n
 		case r.sequel != nil:
@@ -261,27 +240,23 @@ func (r *Runner) loop() State {
 			r.sequel = nil
 			sequel(r)
 		default:
-			return Completed
-		}
-		if r.handled >= clockEvery {
-			if r.handled = 0; watch.Monotonic() >= r.waiter.pauseAt {
-				return Paused
-			}
+			return true, true
 		}
 	}
+	return true, false
 }
 
 // allocate gets the memory for a result whose size the peers chose, or halts.
 func (r *Runner) allocate(size int) (result []byte, ok bool) {
 	result, err := r.plan.Allocate(size)
-	if rank := r.topology.Rank; err != nil {
-		r.halt(wire.Aborted, rank, fmt.Sprintf("%s aborted the group: it has no memory for a gather of %d bytes (%v)",
-			r.watch.Roster.Name(rank), size, err))
+	if err != nil {
+		r.halt(failure.NoMemoryForGather(r.watch.Roster, r.topology.Rank, size, err))
 	}
 	return result, err == nil
 }
 
-func (r *Runner) halt(cause wire.Cause, culprit int, text string) {
-	r.halted = true
-	r.watch.Post(wire.Notice{Cause: cause, Culprit: culprit, Turn: r.turn, Text: text})
+// halt ends the group over something that this rank has seen for itself.
+func (r *Runner) halt(notice wire.Notice) {
+	r.halted, notice.Turn = true, r.turn
+	r.watch.Post(notice)
 }

@@ -1,11 +1,10 @@
 package execute
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"unsafe"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
 )
@@ -44,10 +43,10 @@ func (r *Runner) length(from, to int) int {
 }
 
 // checkLengths gives the same answer on every rank.
-func (r *Runner) checkLengths() error {
+func (r *Runner) checkLengths() (notice wire.Notice, ok bool) {
 	lengths := r.shuffle.pairs.Lengths
 	if slices.Min(lengths) < 0 || slices.Max(lengths) > wire.MaxBlock {
-		return errors.New("a rank announced a block of an impossible length; the stream is corrupt")
+		return failure.ImpossibleLength(), false
 	}
 	for to := range r.topology.World {
 		total := 0
@@ -55,18 +54,17 @@ func (r *Runner) checkLengths() error {
 			total += r.length(from, to)
 		}
 		if int64(total) > r.blocks.maxGather {
-			return fmt.Errorf("rank %d would receive %d bytes, which is more than max_gather_bytes (%d); send less, or raise "+
-				"the limit on all ranks", to, total, r.blocks.maxGather)
+			return failure.AlltoallTooLarge(to, total, r.blocks.maxGather), false
 		}
 	}
-	return nil
+	return notice, true
 }
 
 func (r *Runner) moveBlocks() {
 	pairs, rank, world := &r.shuffle.pairs, r.topology.Rank, r.topology.World
 	r.plan.Parts, r.shuffle.parts = r.shuffle.parts, nil
-	if err := r.checkLengths(); err != nil {
-		r.halt(wire.Failure, wire.Nobody, err.Error())
+	if notice, ok := r.checkLengths(); !ok {
+		r.halt(notice)
 		return
 	}
 	pairs.Longest, pairs.InAt, pairs.OutAt = slices.Max(pairs.Lengths), pairs.InAt[:0], pairs.OutAt[:0]

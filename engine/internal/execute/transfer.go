@@ -2,9 +2,8 @@ package execute
 
 import (
 	"errors"
-	"fmt"
 
-	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
@@ -12,9 +11,9 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// advance tries the next send and the next step, and reports whether either moved.
-func (r *Runner) advance() bool {
-	r.waiter.sending, r.waiter.receiving = blockage{}, blockage{}
+// transfer tries the next send and the next step, and reports whether either moved.
+func (r *Runner) transfer() bool {
+	r.sending, r.receiving = blockage{}, blockage{}
 	moved := !r.halted && r.sent < len(r.round.Sends) && r.send(&r.round.Sends[r.sent])
 	if !r.halted && r.stepped < len(r.round.Steps) && r.step(&r.round.Steps[r.stepped]) {
 		moved = true
@@ -50,7 +49,7 @@ func (r *Runner) send(s *schedule.Send) bool {
 	}
 	out := r.links.To(s.Peer)
 	if out == nil {
-		r.awaitLink(s.Peer, &r.waiter.sending)
+		r.awaitLink(s.Peer, &r.sending)
 		return false
 	}
 	payload := r.payload(s.From)
@@ -59,7 +58,7 @@ func (r *Runner) send(s *schedule.Send) bool {
 		r.sent++
 		r.totals.BytesSent += uint64(len(payload))
 	}
-	return r.moved(s.Peer, out, n, err, &r.waiter.sending)
+	return r.moved(s.Peer, out, n, err, &r.sending)
 }
 
 var errNeverLinked = errors.New("it left before their link was made")
@@ -68,7 +67,7 @@ var errNeverLinked = errors.New("it left before their link was made")
 func (r *Runner) awaitLink(peer int, blocked *blockage) {
 	*blocked = blockage{blocked: true, peer: peer}
 	// The link is looked for again, since it may have come just before the notice.
-	if r.watch.Names(peer) && (blocked == &r.waiter.sending || r.links.From(peer) == nil) {
+	if r.watch.Names(peer) && (blocked == &r.sending || r.links.From(peer) == nil) {
 		r.report(peer, errNeverLinked)
 	}
 }
@@ -86,7 +85,7 @@ func (r *Runner) moved(peer int, l link.Link, n int, err error, blocked *blockag
 }
 
 func (r *Runner) received(peer, n int, err error) bool {
-	return r.moved(peer, r.links.In[peer], n, err, &r.waiter.receiving)
+	return r.moved(peer, r.links.In[peer], n, err, &r.receiving)
 }
 
 // report tells the watch what went wrong with a peer's link or frame.
@@ -96,10 +95,9 @@ func (r *Runner) report(peer int, err error) {
 	case *frame.OtherCallError:
 		r.watch.Diverged(peer, e.Call)
 	case frame.DamagedError:
-		r.watch.Post(judge.Damage(r.watch.Roster, peer, r.topology.Rank, r.turn, e))
+		r.halt(failure.Damaged(r.watch.Roster, peer, r.topology.Rank, e))
 	case frame.MalformedError:
-		r.halt(wire.Mismatch, peer, fmt.Sprintf("%s sent rank %d %s, in %s; the stream is corrupt",
-			r.watch.Roster.Name(peer), r.topology.Rank, e, call.Format(r.plan.Description)))
+		r.halt(failure.MalformedInCall(r.watch.Roster, peer, r.topology.Rank, e, r.plan.Description))
 	default:
 		r.watch.Broken(judge.Collective, peer, err)
 	}
@@ -110,7 +108,7 @@ func (r *Runner) step(s *schedule.Step) bool {
 	var moved, done bool
 	switch {
 	case s.Peer != schedule.Local && r.links.From(s.Peer) == nil:
-		r.awaitLink(s.Peer, &r.waiter.receiving)
+		r.awaitLink(s.Peer, &r.receiving)
 	case s.Action == schedule.Fold && s.Peer != schedule.Local:
 		moved, done = r.receiveAndFold(s, ready)
 	case !ready:
@@ -185,7 +183,7 @@ func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool)
 		if ready {
 			return r.foldInPlace(s, lender, unit)
 		}
-		if !r.waiter.sending.blocked {
+		if !r.sending.blocked {
 			return false, false
 		}
 	}

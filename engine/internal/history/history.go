@@ -13,6 +13,9 @@ import (
 // Length is how many entries a log keeps.
 const Length = 1024
 
+// AllAlong is the Waiting of an unfinished entry that has waited for all of its time so far.
+const AllAlong = -1
+
 // Role tells a collective from the two sides of a message.
 type Role uint8
 
@@ -66,12 +69,16 @@ func (l *Log) Clear() {
 	l.count = 0
 }
 
-// Entries returns a copy, oldest first.
-func (l *Log) Entries() (entries []Entry) {
+// Entries returns a copy as of now, oldest first.
+func (l *Log) Entries(now time.Duration) (entries []Entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for id := l.count - min(l.count, Length) + 1; id <= l.count; id++ {
-		entries = append(entries, l.entries[id%Length])
+		e := l.entries[id%Length]
+		if e.Waiting == AllAlong {
+			e.Waiting = max(now-e.Started, 0)
+		}
+		entries = append(entries, e)
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Started, b.Started) })
 	return entries

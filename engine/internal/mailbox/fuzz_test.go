@@ -10,6 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"silvic-net/engine/internal/driver"
+	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/watch"
@@ -71,26 +74,28 @@ func FuzzMessageFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		w := watch.Start(watch.Config{Roster: make(watch.Roster, 2), Heartbeat: time.Minute, Log: slog.Default(), Alarm: func(wire.Notice) {}})
 		defer w.Close()
-		b, err := New(0, 2)
+		d, err := driver.New()
 		require.NoError(t, err)
-		defer b.Close(io.EOF)
-		b.Watch, b.History = w, new(history.Log)
+		execute.NewQueue(d.Collectives, new(execute.Runner))
+		b := New(d.Messages, 0, 2, nil)
+		d.End, b.Config = func(*driver.Lane) error { return io.EOF }, Config{Watch: w, History: new(history.Log)}
+		defer d.Stop()
 		p := b.peer(1)
 		p.in = &replay{data: stream}
 		p.out, _ = link.NewLoop()
 		got, received := make([]byte, 5), false
-		require.NoError(t, b.Submit(&Message{Peer: 1, Data: large}, nil, func(int, error) {}))
-		require.NoError(t, b.Submit(nil, &Message{Peer: 1, Tag: 7, Data: got}, func(_ int, err error) { received = err == nil }))
+		require.NoError(t, b.Submit(1, &Message{Peer: 1, Data: large}, nil, func(int, error) {}))
+		require.NoError(t, b.Submit(2, nil, &Message{Peer: 1, Tag: 7, Data: got}, func(_ int, err error) { received = err == nil }))
 		for b.pass() {
 		}
 		if fault := w.Fault(); fault != nil {
-			require.NotContains(t, fault.Text, "internal error")
+			require.NotContains(t, failure.Sentence(*fault), "internal error")
 		}
 		held := 0
-		for _, a := range b.unmatched {
-			held += len(a.data)
+		for a := p.unmatched.Front(); a != nil; a = a.Next() {
+			held += len(a.Value.(*arrival).data)
 		}
-		require.LessOrEqual(t, held, 2*fullCredit)
+		require.LessOrEqual(t, held, 2*FullCredit)
 		require.True(t, !received || bytes.HasPrefix(firstMessage(stream), got))
 	})
 }

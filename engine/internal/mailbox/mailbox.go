@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/driver"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
-	"silvic-net/engine/internal/wait"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
@@ -20,11 +19,7 @@ import (
 // Config is what a mailbox works with.
 type Config struct {
 	Watch     *watch.Watch
-	Dial      func(peer int) // starts to make a link, and returns at once
-	Timeout   func() time.Duration
-	Fail      func() // ends the group over the watch's fault, which closes the mailbox
 	History   *history.Log
-	Home      wait.Home
 	RingOnly  bool
 	MaxObject int64
 }
@@ -35,110 +30,109 @@ type Totals struct{ BytesSent, BytesReceived, WireBytesSent uint64 }
 // Mailbox holds a rank's messages. Any goroutine may call its methods.
 type Mailbox struct {
 	Config
-	Links *link.Table
-	rank  int
-	bell  *link.Bell
-	kick  chan struct{} // holds a token once the goroutine has something to look at
-	tasks sync.WaitGroup
+	Links      *link.Table
+	rank       int
+	fullCredit int
 
-	// These are set under the watch's lock or the table's, where mu cannot be taken.
+	// These are set under the watch's lock or the table's, where the lane's cannot be taken.
 	left     []atomic.Bool // by rank
 	newLinks atomic.Bool
 	troubled atomic.Bool // there has been a notice, or a link has failed
 
-	mu         sync.Mutex
-	peers      []*peer    // by rank, or nil before the first use
-	active     []*peer    // those that are not nil
-	unfinished []*request // in the order made
-	unmatched  []*arrival // in order of arrival
-	spare      *Exchange  // so that a loop of blocking messages allocates nothing
-	totals     Totals
-	halted     bool  // nothing moves any more, and a fault is known or on its way
-	failing    bool  // Fail has been called
-	ending     error // once it is closed
-	workers
-	oversight
+	lane        *driver.Lane // whose lock guards the rest
+	peers       []*peer      // by rank, or nil before the first use
+	active      []*peer      // those that are not nil
+	lines       lines
+	unfinished  request // those that are form a circle through this one
+	open        int     // how many they are
+	fromAnyRank int     // of those, the receives that any rank's message could match
+	async       map[int64]*Exchange
+	spare       *Exchange // so that a loop of blocking messages allocates nothing
+	passes      uint      // that had a focus
+	totals      Totals
+	halted      bool // nothing moves any more, and a fault is known or on its way
 }
 
-// New returns the mailbox of one of so many ranks. It must be started and closed.
-func New(rank, world int) (*Mailbox, error) {
-	bell, err := link.NewBell()
-	if err != nil {
-		return nil, err
+// New makes the mailbox of one of so many ranks the work of a lane. Its Config must be set before the driver starts.
+// dial starts to make a link, and returns at once.
+func New(lane *driver.Lane, rank, world int, dial func(peer int)) *Mailbox {
+	b := &Mailbox{
+		rank: rank, fullCredit: FullCredit, lane: lane, left: make([]atomic.Bool, world), peers: make([]*peer, world),
+		lines: lines{byKey: map[uint64]*line{}}, async: map[int64]*Exchange{},
 	}
-	b := &Mailbox{rank: rank, bell: bell, kick: make(chan struct{}, 1), left: make([]atomic.Bool, world), peers: make([]*peer, world)}
-	b.sleeper.Bell, b.sleeper.Held, b.idle.L = bell, &b.mu, &b.mu
-	b.Links = link.NewTable(world, func() { b.newLinks.Store(true); b.wake() }, func(peer int) { b.Dial(peer) })
-	return b, nil
+	b.unfinished.previous, b.unfinished.next = &b.unfinished, &b.unfinished
+	b.Links = link.NewTable(world, func() { b.newLinks.Store(true); lane.Wake() }, dial)
+	lane.Assign(b, true)
+	return b
 }
 
-// Open readies the mailbox for use.
-func (b *Mailbox) Open(config Config) {
-	b.Config, b.spinner.Home = config, config.Home
-	b.tasks.Go(b.work)
-}
-
-// Alarm takes each new notice. It never blocks.
-func (b *Mailbox) Alarm(notice wire.Notice) {
-	if notice.Departure == wire.Left && notice.Culprit >= 0 && notice.Culprit < len(b.left) {
-		b.left[notice.Culprit].Store(true)
-	}
-	b.troubled.Store(true)
-	b.wake()
-}
-
-func (b *Mailbox) wake() {
-	b.bell.Ring()
-	b.kickGoroutine()
-}
-
-func (b *Mailbox) kickGoroutine() {
-	select {
-	case b.kick <- struct{}{}:
-	default:
-	}
-}
-
-// Start begins a blocking send, receive or both, and works on them until the first pause. It returns the rank that the
-// receive got its message from, or else an Exchange to resume.
+// Start begins a blocking send, receive or both, and runs them until the first pause. Either may be nil. It returns
+// the rank that the receive got its message from, or else an Exchange to resume.
 func (b *Mailbox) Start(send, receive *Message) (source int, paused *Exchange, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.lane.Lock()
+	defer b.lane.Unlock()
 	x := b.spare
 	if b.spare = nil; x == nil {
-		x = &Exchange{box: b, over: make(chan struct{}, 1)}
+		x = &Exchange{box: b, waiters: 1}
+		x.op.Owner = x
 	}
+	x.op.Reset()
 	if err := b.post(x, send, receive); err != nil {
 		return 0, nil, err
 	}
-	if x.open > 0 && !b.driven {
-		b.drive(x)
-		b.handOver()
-		return x.outcome()
-	}
-	b.handOver()
-	return x.await()
+	return x.run()
 }
 
-// Resume waits for a blocking exchange until the next pause. Its results are those of Start.
+// Resume runs a blocking exchange until the next pause. Its results are those of Start.
 func (x *Exchange) Resume() (source int, paused *Exchange, err error) {
-	x.box.mu.Lock()
-	defer x.box.mu.Unlock()
-	return x.await()
+	x.box.lane.Lock()
+	defer x.box.lane.Unlock()
+	return x.run()
 }
 
-// Submit begins a send, a receive or both, and returns at once. Unless it returns an error, done is called once.
-func (b *Mailbox) Submit(send, receive *Message, done func(source int, err error)) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	defer b.handOver()
-	return b.post(&Exchange{box: b, done: done}, send, receive)
+// Submit begins a send, a receive or both under an id that is not 0, and returns at once. Unless it returns an error,
+// done is called once.
+func (b *Mailbox) Submit(id int64, send, receive *Message, done func(source int, err error)) error {
+	x := &Exchange{box: b, id: id}
+	x.op.OnDone = func(err error) {
+		delete(b.async, id)
+		done(x.source, err)
+	}
+	b.lane.Lock()
+	defer b.lane.Unlock()
+	err := b.post(x, send, receive)
+	if x.open > 0 {
+		b.async[id] = x
+	}
+	b.lane.Submitted()
+	return err
+}
+
+// Await counts somebody who starts or stops waiting for a submitted exchange. A receive is under the timeout only in
+// between, and other ranks can then follow a chain of waits through this one.
+func (b *Mailbox) Await(id int64, waiting bool) {
+	b.lane.Lock()
+	defer b.lane.Unlock()
+	x, change := b.async[id], 1
+	if !waiting {
+		change = -1
+	}
+	if x == nil || x.waiters+change < 0 {
+		return
+	}
+	x.waiters += change
+	for _, r := range [...]*request{&x.send, &x.receive} {
+		if r.exchange != nil {
+			b.lane.Count(&r.line.timer, change, change)
+		}
+	}
+	b.lane.Await(&x.op, change)
 }
 
 // Totals returns the figures so far.
 func (b *Mailbox) Totals() Totals {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.lane.Lock()
+	defer b.lane.Unlock()
 	totals := b.totals
 	for _, p := range b.active {
 		totals.WireBytesSent += p.writer.WireBytes
@@ -146,67 +140,63 @@ func (b *Mailbox) Totals() Totals {
 	return totals
 }
 
-// Close fails all unfinished messages and all later ones. When it returns, no message's buffers are in use. It is
-// called once, when the watch and the meeting have ended.
-func (b *Mailbox) Close(ending error) {
-	b.mu.Lock()
-	b.ending, b.halted = ending, true
-	for b.wake(); b.driven || b.polling; {
-		b.idle.Wait()
-	}
-	for len(b.unfinished) > 0 {
-		r := b.unfinished[0]
-		r.exchange.err = ending
-		b.finish(r)
-	}
-	b.mu.Unlock()
-	b.tasks.Wait()
-	b.Links.Close()
-	b.bell.Close()
-}
-
 // LogUnreceived warns of the messages that have come and that no receive has taken.
 func (b *Mailbox) LogUnreceived() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if len(b.unfinished) == 0 { // or else there is no bound on what could be read
+	b.lane.Lock()
+	defer b.lane.Unlock()
+	if b.lane.Stopped() {
+		return
+	}
+	if b.open == 0 { // or else there is no bound on what could be read
 		for b.pass() {
 		}
 	}
-	if n := len(b.unmatched); n > 0 && b.ending == nil {
-		first := b.unmatched[0]
+	count := 0
+	for _, p := range b.active {
+		count += p.unmatched.Len()
+	}
+	if a := b.firstUnmatched(wire.Nobody); a != nil {
 		b.Watch.Log.Warn(fmt.Sprintf("rank %d closes its group with %d messages that it never received; the first is rank %d's %s",
-			b.rank, n, first.source, first.contents.format("send", "dest", b.rank, first.tag)))
+			b.rank, count, a.source, failure.FormatMessage(a.contents.head(a.tag), true, b.rank)))
 	}
 }
 
-// The methods below are called with mu held.
+// The methods below are called with the lane locked.
+
+func (x *Exchange) run() (source int, paused *Exchange, err error) {
+	over, err := x.box.lane.Run(&x.op)
+	if !over {
+		return 0, x, nil
+	}
+	x.box.spare = x
+	return x.source, nil, err
+}
 
 func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 	switch {
-	case b.ending != nil:
-		return b.ending
+	case b.lane.Stopped():
+		return b.lane.Ending()
 	case send == nil && receive == nil:
 		return errors.New("there is nothing to send or receive")
 	case send != nil && receive != nil && call.Overlap(send.Data, receive.Data):
 		return errors.New("the buffers to send and to receive overlap")
 	}
 	if send != nil {
-		err = b.load(x, &x.send, send, true)
+		err = b.load(&x.send, send, true)
 	}
 	if receive != nil && err == nil {
-		err = b.load(x, &x.receive, receive, false)
+		err = b.load(&x.receive, receive, false)
 	}
 	if err != nil {
 		return err
 	}
-	b.posted++
+	x.err = nil
 	now := watch.Monotonic()
 	if send != nil {
-		b.begin(&x.send, history.Send, now)
+		b.begin(x, &x.send, history.Send, now)
 	}
 	if receive != nil {
-		b.begin(&x.receive, history.Receive, now)
+		b.begin(x, &x.receive, history.Receive, now)
 	}
 	defer b.Watch.RecoverPanic()
 	// A send could succeed without its receiver, and must not where the group has ended or that rank has left.
@@ -219,52 +209,56 @@ func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 	return nil
 }
 
-func (b *Mailbox) begin(r *request, role history.Role, now time.Duration) {
-	head := r.contents.head(r.tag)
-	r.started, r.entry, b.unfinished = now, b.History.Add(role, &head, r.peer, now, 0, 0), append(b.unfinished, r)
+// begin makes a request unfinished. No message can match a receive until startReceive.
+func (b *Mailbox) begin(x *Exchange, r *request, role history.Role, now time.Duration) {
+	head, last := r.contents.head(r.tag), b.unfinished.previous
+	r.started, r.entry = now, b.History.Add(role, &head, r.peer, now, history.AllAlong, 0)
+	r.previous, r.next, last.next, b.unfinished.previous = last, &b.unfinished, r, r
+	r.exchange, r.line = x, b.lineOf(r.peer, r.tag, r.sends)
+	b.track(r, 1)
 }
 
-func (b *Mailbox) finish(r *request) {
-	if b.ending == nil {
-		now := watch.Monotonic()
-		b.History.Update(r.entry, cmp.Or(r.moving, now)-r.started, now)
+// track adds a request to all that count it, or takes it away. A send is always under the timeout.
+func (b *Mailbox) track(r *request, change int) {
+	x, timed := r.exchange, r.exchange.waiters
+	if r.sends {
+		timed++
 	}
-	if i := slices.Index(b.unfinished, r); i >= 0 {
-		b.unfinished = slices.Delete(b.unfinished, i, i+1)
-	}
-	b.progressed(r)
-	x := r.exchange
-	*r = request{}
-	switch x.open--; {
-	case x.open > 0:
-	case x.done != nil:
-		x.done(x.source, x.err)
-	case x.parked:
-		x.over <- struct{}{}
+	x.open, b.open, r.line.requests = x.open+change, b.open+change, r.line.requests+change
+	b.lane.Count(&r.line.timer, change*timed, change*x.waiters)
+	b.count(r, change)
+}
+
+// count counts a request by the peer that it needs.
+func (b *Mailbox) count(r *request, change int) {
+	switch {
+	case r.peer == wire.Nobody:
+		b.fromAnyRank += change
+	case r.sends:
+		b.peer(r.peer).sends += change
+	default:
+		b.peer(r.peer).receives += change
 	}
 }
 
-// await leaves the work to others, until the exchange is over or it is time for a pause.
-func (x *Exchange) await() (source int, paused *Exchange, err error) {
-	if x.open > 0 {
-		x.parked = true
-		x.box.mu.Unlock()
-		select {
-		case <-x.over:
-		case <-time.After(pauseEvery):
-		}
-		x.box.mu.Lock()
-		if x.parked = false; len(x.over) > 0 {
-			<-x.over
-		}
-	}
-	return x.outcome()
+// startMoving ends the wait of an offer, or of its receive.
+func (b *Mailbox) startMoving(r *request) {
+	r.moving = watch.Monotonic()
+	b.History.Update(r.entry, r.moving-r.started, 0)
 }
 
-func (x *Exchange) outcome() (source int, paused *Exchange, err error) {
-	if x.open > 0 {
-		return 0, x, nil
+func (b *Mailbox) finish(r *request, err error) {
+	x, now := r.exchange, watch.Monotonic()
+	if waiting := cmp.Or(r.moving, now) - r.started; err == nil {
+		b.History.Update(r.entry, waiting, now)
+	} else {
+		b.History.Update(r.entry, waiting, 0)
+		x.err = err
 	}
-	x.box.spare = x
-	return x.source, nil, x.err
+	b.lane.Progressed(&r.line.timer)
+	b.track(r, -1)
+	r.previous.next, r.next.previous = r.next, r.previous
+	if *r = (request{}); x.open == 0 {
+		b.lane.Finish(&x.op, x.err)
+	}
 }

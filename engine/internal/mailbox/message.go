@@ -7,20 +7,22 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
-	"silvic-net/engine/internal/history"
+	"silvic-net/engine/internal/driver"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
 )
 
-// Message is one side of a message, as a rank asks for it. engine.Message documents the fields.
+// Message is a send or a receive over untyped memory, as a rank asks for it.
 type Message struct {
-	Peer, Tag int
+	Peer, Tag int // a receive from any rank has the peer wire.Nobody
 	DType     reduce.DType
 	Data      []byte
-	Shape     []int
-	Layout    uint64
-	Parts     [][]byte
-	Allocate  func(size int) ([]byte, error)
+	Shape     []int  // which the two ranks must agree on; nil for a flat buffer
+	Layout    uint64 // likewise: it tells Opaque types apart
+	// Parts, if set, make a send an object: bytes of any length, one part after another.
+	Parts [][]byte
+	// Allocate, if set, makes a receive one of an object. It is called once, on any goroutine, and must not use the group.
+	Allocate func(size int) ([]byte, error)
 }
 
 // contents is what the two sides of a message must agree on. Of an object, only the sender knows the count.
@@ -48,32 +50,14 @@ func contentsOf(head *wire.Call) contents {
 	return contents{head.Op != 0, head.DType, head.Count, head.Digest}
 }
 
-// Format shows a message of the history.
-func Format(e *history.Entry) string {
-	if e.Role == history.Send {
-		return contentsOf(&e.Call).format("send", "dest", int(e.Peer), int(e.Call.Root))
-	}
-	return contentsOf(&e.Call).format("recv", "source", int(e.Peer), int(e.Call.Root))
-}
-
-// format shows a send or a receive as its caller wrote it.
-func (c contents) format(verb, role string, peer, tag int) string {
-	if c.object {
-		return fmt.Sprintf("%s_object(%s %d, tag %d)", verb, role, peer, tag)
-	}
-	array := c.dtype.String() + c.digest.Describe(c.count)
-	if peer == wire.Nobody {
-		return fmt.Sprintf("%s_any(%s, tag %d)", verb, array, tag)
-	}
-	return fmt.Sprintf("%s(%s, %s %d, tag %d)", verb, array, role, peer, tag)
-}
-
 // request is a send or a receive that has yet to finish.
 type request struct {
-	exchange  *Exchange
-	sends     bool
-	peer, tag int
-	contents  contents
+	exchange       *Exchange // or nil, if this is no request
+	line           *line
+	previous, next *request // among all that are unfinished, in the order made
+	sends          bool
+	peer, tag      int
+	contents       contents
 
 	data     []byte   // a receive's buffer, or what is left of the part that is being sent
 	parts    [][]byte // that follow it
@@ -84,26 +68,22 @@ type request struct {
 
 	entry           uint64        // in the history
 	started, moving time.Duration // by watch.Monotonic; the second is when the pieces of an offer began, or 0
-
-	since        time.Duration // by the watch's clock, the first review since it last moved; or 0
-	warned       bool
-	awaitedUntil time.Duration // by the same clock: till then, an async request holds its rank up
 }
 
 // Exchange is a send, a receive or one of each, from their start until both are over.
 type Exchange struct {
 	box           *Mailbox
+	op            driver.Op
+	id            int64 // of an async exchange
 	send, receive request
 	open          int // requests that have yet to finish
+	waiters       int // its caller if it is blocking, or else those who wait for its outcome
 	source        int
 	err           error
-	done          func(source int, err error) // of an async exchange
-	over          chan struct{}               // gets a token when a blocking one ends, if its caller is parked
-	parked        bool
 }
 
 // load checks a message, and makes the request for it.
-func (b *Mailbox) load(x *Exchange, r *request, m *Message, sends bool) error {
+func (b *Mailbox) load(r *request, m *Message, sends bool) error {
 	world, size := len(b.peers), m.DType.Size()
 	switch ahead := m.Peer - b.rank; {
 	case m.Tag < 0 || m.Tag > math.MaxInt32:
@@ -116,7 +96,7 @@ func (b *Mailbox) load(x *Exchange, r *request, m *Message, sends bool) error {
 	case b.RingOnly && 1 < max(ahead, -ahead) && max(ahead, -ahead) < world-1:
 		return fmt.Errorf(`with algorithm="ring", rank %d has messages only with its neighbours, and rank %d is not one`, b.rank, m.Peer)
 	}
-	r.exchange, r.sends, r.peer, r.tag, r.data = x, sends, m.Peer, m.Tag, m.Data
+	r.sends, r.peer, r.tag, r.data, r.contents = sends, m.Peer, m.Tag, m.Data, contents{}
 	switch {
 	case sends && m.Parts != nil:
 		r.contents.object, r.data, r.parts = true, nil, m.Parts
@@ -129,6 +109,5 @@ func (b *Mailbox) load(x *Exchange, r *request, m *Message, sends bool) error {
 		r.contents.dtype, r.contents.digest = m.DType, call.Digest(0, m.Shape, m.Layout)
 		r.contents.count = uint64(len(m.Data)) >> bits.TrailingZeros(uint(size))
 	}
-	x.open++
 	return nil
 }

@@ -1,12 +1,10 @@
 package mailbox
 
 import (
-	"fmt"
 	"runtime"
 	"sync"
 
 	"silvic-net/engine/internal/frame"
-	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
@@ -24,18 +22,22 @@ const (
 const (
 	// maxWhole is the longest message that goes without an offer.
 	maxWhole = 64 << 10
-	// fullCredit is how much a rank may send another whole, ahead of its receives. Each message costs overhead more.
-	fullCredit = 4 * (maxWhole + overhead)
-	overhead   = 128
+	// overhead is what each message costs of its sender's credit, beyond its length.
+	overhead = 128
 	// maxOffers is how many offers may await one receiver. Further messages wait their turn at the sender.
 	maxOffers = 4096
 	// maxPiece cuts a longer message into frames, so that others can overtake it.
 	maxPiece = 256 << 10
 )
 
+// FullCredit is how much a rank may send another whole, ahead of its receives. Tests lower it before they form a group.
+var FullCredit = 4 * (maxWhole + overhead)
+
 // peer is this rank's traffic with one other, or with itself.
 type peer struct {
-	rank int
+	rank            int
+	fullCredit      int
+	sends, receives int // that are unfinished, and name this peer
 	outbox
 	inbox
 }
@@ -45,8 +47,8 @@ func (b *Mailbox) peer(rank int) *peer {
 		return p
 	}
 	p := &peer{
-		rank:   rank,
-		outbox: outbox{credit: fullCredit, offered: map[uint64]*request{}},
+		rank: rank, fullCredit: b.fullCredit,
+		outbox: outbox{credit: b.fullCredit, offered: map[uint64]*request{}},
 		inbox:  inbox{reader: frame.Reader{AnyCall: true}, accepted: map[uint64]*arrival{}},
 	}
 	if rank == b.rank {
@@ -101,24 +103,4 @@ func withPacking(buffer *[]byte, move func() (done bool)) {
 		packBuffers.Put((*[maxPiece]byte)(*buffer))
 		*buffer = nil
 	}
-}
-
-// linkFailed takes the error of a link or a frame. A link that only ends fails no more than the requests that need it.
-func (b *Mailbox) linkFailed(p *peer, record *error, err error) {
-	*record = err
-	b.troubled.Store(true)
-	switch e := err.(type) {
-	case frame.DamagedError:
-		b.halt(judge.Damage(b.Watch.Roster, p.rank, b.rank, 0, e))
-	case frame.MalformedError:
-		b.halt(wire.Notice{Cause: wire.Mismatch, Culprit: p.rank, Text: fmt.Sprintf(
-			"%s sent rank %d %s, among its messages; the stream is corrupt", b.Watch.Roster.Name(p.rank), b.rank, e)})
-	}
-}
-
-// halt ends the group over something that this rank has seen for itself.
-func (b *Mailbox) halt(notice wire.Notice) {
-	b.halted = true
-	notice.Turn, _ = b.Watch.Unfinished()
-	b.Watch.Post(notice)
 }

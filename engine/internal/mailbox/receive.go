@@ -1,13 +1,14 @@
 package mailbox
 
 import (
+	"container/list"
 	"fmt"
 	"math"
-	"slices"
 
+	"silvic-net/engine/internal/failure"
+	"silvic-net/engine/internal/fifo"
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/link"
-	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -20,81 +21,49 @@ type inbox struct {
 	direct   arrival             // reused for a whole message that finds its receive waiting
 	accepted map[uint64]*arrival // by id, until their last piece
 
+	unmatched list.List // of *arrival, oldest first
+
 	used      int // credit that has not been given back
 	freed     int // the part of that which could be
 	lastOffer uint64
-	offers    int        // that have not been accepted
-	small     []*arrival // those of them that could be held here
-	held      int        // the cost of accepted offers that are held here
+	offers    int                  // that have not been accepted
+	small     fifo.Queue[*arrival] // those of them that could be held here
+	held      int                  // the cost of accepted offers that are held here
 }
 
-// arrival is a message whose header has come.
-type arrival struct {
-	source, tag int
-	contents    contents
-	id          uint64 // of its offer, or 0 if it comes whole
-	data        []byte // the receive's buffer, or a copy
-	isCopy      bool
-	filled      int
-	complete    bool
-	receive     *request // or nil, while it is unmatched
-}
-
-func (r *request) wants(source, tag int) bool {
-	return !r.sends && !r.matched && r.tag == tag && (r.peer == source || r.peer == wire.Nobody)
-}
-
-func (b *Mailbox) startReceive(r *request) {
-	for i, a := range b.unmatched {
-		if r.wants(a.source, a.tag) {
-			b.unmatched = slices.Delete(b.unmatched, i, i+1)
-			p := b.peers[a.source]
-			b.match(p, a, r)
-			b.write(p)
-			return
-		}
-	}
-}
-
-// match gives a message to a receive, or halts if they disagree.
-func (b *Mailbox) match(p *peer, a *arrival, r *request) {
-	roster, length := b.Watch.Roster, a.contents.length()
+// pair gives a message to the receive that it matches, or halts if they disagree.
+func (b *Mailbox) pair(p *peer, a *arrival, r *request) {
 	if !a.contents.fits(r.contents) {
-		b.halt(wire.Notice{Cause: wire.Mismatch, Culprit: wire.Nobody, Text: fmt.Sprintf(
-			"a message does not fit its receive: %s called %s; %s called %s",
-			roster.Name(p.rank), a.contents.format("send", "dest", b.rank, a.tag),
-			roster.Name(b.rank), r.contents.format("recv", "source", r.peer, r.tag))})
+		b.halt(failure.MessageMismatch(b.Watch.Roster, p.rank, a.contents.head(a.tag), b.rank, r.contents.head(r.tag), r.peer))
 		return
 	}
-	if r.allocate != nil && !b.makeRoom(p, r, length) {
+	if r.allocate != nil && !b.makeRoom(p, r, a.contents.length()) {
 		return
 	}
+	b.count(r, -1)
 	r.matched, r.peer, r.exchange.source, a.receive = true, p.rank, p.rank, r
-	switch b.progressed(r); {
+	b.count(r, 1)
+	switch b.lane.Progressed(&r.line.timer); {
 	case a.complete:
 		b.deliver(p, a)
 	case a.isCopy:
 	case a.id == 0:
 		a.data = r.data
 	default:
-		p.small = slices.DeleteFunc(p.small, func(other *arrival) bool { return other == a })
 		p.accept(a, r.data)
-		r.moving = watch.Monotonic()
+		b.startMoving(r)
 	}
 }
 
 // makeRoom gets the memory for an object, or halts.
 func (b *Mailbox) makeRoom(p *peer, r *request, length int) bool {
 	if int64(length) > b.MaxObject {
-		b.halt(wire.Notice{Cause: wire.Failure, Culprit: wire.Nobody, Text: fmt.Sprintf(
-			"rank %d sent rank %d an object of %d bytes, which is more than max_gather_bytes (%d); send less, or raise the "+
-				"limit on all ranks", p.rank, b.rank, length, b.MaxObject)})
+		b.halt(failure.ObjectTooLarge(p.rank, b.rank, length, b.MaxObject))
 		return false
 	}
 	memory, err := r.allocate(length)
 	if err != nil {
-		b.halt(wire.Notice{Cause: wire.Aborted, Culprit: b.rank, Text: fmt.Sprintf(
-			"%s aborted the group: it has no memory for an object of %d bytes (%v)", b.Watch.Roster.Name(b.rank), length, err)})
+		b.halt(failure.NoMemoryForObject(b.Watch.Roster, b.rank, length, err))
 		return false
 	}
 	r.data = memory[:length]
@@ -102,17 +71,22 @@ func (b *Mailbox) makeRoom(p *peer, r *request, length int) bool {
 }
 
 func (p *peer) accept(a *arrival, into []byte) {
-	a.data, p.accepted[a.id], p.offers = into, a, p.offers-1
-	p.frames.push(outgoing{head: wire.Call{Kind: acceptFrame, Number: a.id}})
+	a.data, a.accepted, p.accepted[a.id], p.offers = into, true, a, p.offers-1
+	p.frames.Push(outgoing{head: wire.Call{Kind: acceptFrame, Number: a.id}})
 }
 
 // holdSmallOffers accepts small offers into this rank's own memory, while it has room.
 func (p *peer) holdSmallOffers() {
-	for len(p.small) > 0 && p.used-p.freed+p.held+p.small[0].contents.length()+overhead <= fullCredit {
-		a := p.small[0]
-		p.small, a.isCopy = p.small[1:], true
+	for ; !p.small.Empty(); p.small.Pop() {
+		a := *p.small.Front()
+		if a.accepted { // by a receive, in the meantime
+			continue
+		}
+		if p.used-p.freed+p.held+a.contents.length()+overhead > p.fullCredit {
+			return
+		}
 		p.accept(a, make([]byte, a.contents.length()))
-		p.held += len(a.data) + overhead
+		a.isCopy, p.held = true, p.held+len(a.data)+overhead
 	}
 }
 
@@ -127,13 +101,13 @@ func (b *Mailbox) deliver(p *peer, a *arrival) {
 	} else if a.isCopy {
 		p.held -= cost
 	}
-	if p.freed >= fullCredit/2 {
-		p.frames.push(outgoing{head: wire.Call{Kind: creditFrame, Number: uint64(p.freed)}})
+	if p.freed >= max(p.fullCredit/2, 1) {
+		p.frames.Push(outgoing{head: wire.Call{Kind: creditFrame, Number: uint64(p.freed)}})
 		p.used, p.freed = p.used-p.freed, 0
 	}
-	*a = arrival{}
+	a.data, a.receive = nil, nil
 	p.holdSmallOffers()
-	b.finish(r)
+	b.finish(r, nil)
 }
 
 // read takes in more of a peer's next frame, and reports whether any of it moved.
@@ -187,7 +161,7 @@ func (b *Mailbox) takeMessage(p *peer, head *wire.Call, payload uint64) error {
 	switch length := c.length(); {
 	case c.dtype.Size() == 0 || c.count > wire.MaxBlock || tag > math.MaxInt32 || whole != (head.Number == 0):
 		return frame.MalformedError("the header of no message")
-	case whole && (payload != uint64(length) || length > maxWhole || p.used+length+overhead > fullCredit):
+	case whole && (payload != uint64(length) || length > maxWhole || p.used+length+overhead > p.fullCredit):
 		return frame.MalformedError(fmt.Sprintf("a message of %d bytes that it has no credit for, or whose length is wrong", payload))
 	case whole:
 		p.used += length + overhead
@@ -196,22 +170,22 @@ func (b *Mailbox) takeMessage(p *peer, head *wire.Call, payload uint64) error {
 	default:
 		p.offers, p.lastOffer = p.offers+1, head.Number
 	}
-	i := slices.IndexFunc(b.unfinished, func(r *request) bool { return r.wants(p.rank, tag) })
+	r := b.takeReceive(p.rank, tag)
 	a := &p.direct
-	if i < 0 || !whole {
+	if r == nil || !whole {
 		a = new(arrival)
 	}
-	if a.source, a.tag, a.contents, a.id = p.rank, tag, c, head.Number; whole {
+	if *a = (arrival{source: p.rank, tag: tag, contents: c, id: head.Number}); whole {
 		p.filling = a
 	}
-	if i >= 0 {
-		b.match(p, a, b.unfinished[i])
+	if r != nil {
+		b.pair(p, a, r)
 		return nil
 	}
-	if b.unmatched = append(b.unmatched, a); whole {
+	if b.keepArrival(p, a); whole {
 		a.data, a.isCopy = make([]byte, c.length()), true
 	} else if c.length() <= maxWhole {
-		p.small = append(p.small, a)
+		p.small.Push(a)
 		p.holdSmallOffers()
 	}
 	return nil
@@ -229,7 +203,7 @@ func (b *Mailbox) readPayload(p *peer) (n int, err error) {
 		n, err = p.reader.Read(p.in, payload)
 	}
 	if n > 0 && a.receive != nil {
-		b.progressed(a.receive)
+		b.lane.Progressed(&a.receive.line.timer)
 	}
 	return n, err
 }

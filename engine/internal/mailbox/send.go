@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"fmt"
 
+	"silvic-net/engine/internal/fifo"
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/link"
-	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -15,11 +15,11 @@ type outbox struct {
 	out     link.Link // or nil, if it is not up yet
 	outErr  error
 	writer  frame.Writer
-	frames  fifo[outgoing]
+	frames  fifo.Queue[outgoing]
 	credit  int
 	lastID  uint64
-	offered map[uint64]*request // by id, until they are accepted
-	backlog fifo[*request]      // sends that wait for room among those
+	offered map[uint64]*request  // by id, until they are accepted
+	backlog fifo.Queue[*request] // sends that wait for room among those
 }
 
 // outgoing is a frame that waits for the link.
@@ -29,35 +29,16 @@ type outgoing struct {
 	send    *request // that the payload is from, or nil
 }
 
-// fifo is a queue that reuses its memory.
-type fifo[T any] struct {
-	items []T
-	first int
-}
-
-func (q *fifo[T]) empty() bool { return q.first == len(q.items) }
-func (q *fifo[T]) front() *T   { return &q.items[q.first] }
-func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
-
-func (q *fifo[T]) pop() {
-	clear(q.items[q.first : q.first+1])
-	if q.first++; 2*q.first >= len(q.items) {
-		left := copy(q.items, q.items[q.first:])
-		clear(q.items[q.first:])
-		q.items, q.first = q.items[:left], 0
-	}
-}
-
 func (b *Mailbox) startSend(r *request) {
 	p := b.peer(r.peer)
 	for length, moved := r.contents.length(), true; moved && length <= maxWhole && length+overhead > p.credit; {
 		b.adoptLinks()
 		moved = b.read(p) // credit may have come back
 	}
-	if p.backlog.empty() && len(p.offered) < maxOffers {
+	if p.backlog.Empty() && len(p.offered) < maxOffers {
 		p.announce(r)
 	} else {
-		p.backlog.push(r)
+		p.backlog.Push(r)
 	}
 	b.write(p)
 }
@@ -69,13 +50,13 @@ func (p *peer) announce(r *request) {
 		if p.credit -= length + overhead; r.parts != nil {
 			r.data = bytes.Join(r.parts, nil)
 		}
-		p.frames.push(outgoing{head, r.data, r})
+		p.frames.Push(outgoing{head, r.data, r})
 		return
 	}
 	p.lastID++
 	r.id, r.unsent, p.offered[p.lastID] = p.lastID, length, r
 	head.Kind, head.Number = offerFrame, r.id
-	p.frames.push(outgoing{head: head})
+	p.frames.Push(outgoing{head: head})
 }
 
 func (b *Mailbox) takeAccept(p *peer, id uint64) error {
@@ -84,16 +65,16 @@ func (b *Mailbox) takeAccept(p *peer, id uint64) error {
 		return frame.MalformedError(fmt.Sprintf("an answer to offer %d, which is not open", id))
 	}
 	delete(p.offered, id)
-	r.moving = watch.Monotonic()
+	b.startMoving(r)
 	p.queuePiece(r)
-	for ; !p.backlog.empty() && len(p.offered) < maxOffers; p.backlog.pop() {
-		p.announce(*p.backlog.front())
+	for ; !p.backlog.Empty() && len(p.offered) < maxOffers; p.backlog.Pop() {
+		p.announce(*p.backlog.Front())
 	}
 	return nil
 }
 
 func (p *peer) takeCredit(amount uint64) error {
-	if amount > uint64(fullCredit-p.credit) {
+	if amount > uint64(p.fullCredit-p.credit) {
 		return frame.MalformedError(fmt.Sprintf("%d bytes of credit, which is more than was used", amount))
 	}
 	p.credit += int(amount)
@@ -105,16 +86,16 @@ func (p *peer) queuePiece(r *request) {
 		r.data, r.parts = r.parts[0], r.parts[1:]
 	}
 	n := min(len(r.data), maxPiece)
-	p.frames.push(outgoing{wire.Call{Kind: pieceFrame, Number: r.id}, r.data[:n], r})
+	p.frames.Push(outgoing{wire.Call{Kind: pieceFrame, Number: r.id}, r.data[:n], r})
 	r.data, r.unsent = r.data[n:], r.unsent-n
 }
 
 // blocked reports whether a frame waits for a link that is up.
-func (o *outbox) blocked() bool { return !o.frames.empty() && o.out != nil && o.outErr == nil }
+func (o *outbox) blocked() bool { return !o.frames.Empty() && o.out != nil && o.outErr == nil }
 
 // write sends more of the first frame for a peer, and reports whether any of it moved.
 func (b *Mailbox) write(p *peer) bool {
-	if p.frames.empty() || b.halted {
+	if p.frames.Empty() || b.halted {
 		return false
 	}
 	if p.out == nil && !b.left[p.rank].Load() {
@@ -123,7 +104,7 @@ func (b *Mailbox) write(p *peer) bool {
 	if !p.blocked() {
 		return false
 	}
-	f := p.frames.front()
+	f := p.frames.Front()
 	if !p.writer.Started() {
 		p.writer.Begin(&f.head)
 	}
@@ -144,14 +125,14 @@ func (b *Mailbox) write(p *peer) bool {
 	}
 	r := f.send
 	if n > 0 && r != nil {
-		b.progressed(r)
+		b.lane.Progressed(&r.line.timer)
 	}
 	if done {
 		b.totals.BytesSent += uint64(len(f.payload))
-		if p.frames.pop(); r != nil && r.unsent > 0 {
+		if p.frames.Pop(); r != nil && r.unsent > 0 {
 			p.queuePiece(r)
 		} else if r != nil {
-			b.finish(r)
+			b.finish(r, nil)
 		}
 	}
 	return n > 0

@@ -19,7 +19,7 @@ var errConnectTimeout = errors.New("connect_timeout")
 func (m *Member) dialOnDemand(peer int, purpose wire.Purpose) {
 	m.meeting.Go(func(life context.Context) {
 		within, limit := m.connectTimeout, errConnectTimeout
-		if half := m.Runner.Timeout() / 2; half < within {
+		if half := m.Driver.Timeout() / 2; half < within {
 			within, limit = half, fmt.Errorf("%s, which is half the timeout", half.Round(time.Millisecond))
 		}
 		ctx, cancel := context.WithTimeoutCause(life, within, limit)

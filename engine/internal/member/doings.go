@@ -23,7 +23,7 @@ type groupFailure struct {
 var lastFailure atomic.Pointer[groupFailure]
 
 func (m *Member) noteFailure(notice wire.Notice) {
-	if notice.Departure != wire.Left && m.Queue != nil {
+	if notice.Departure != wire.Left && m.formed.Load() {
 		// Only the first cause is kept, however many groups it has passed through.
 		_, first, quotes := strings.Cut(notice.Text, quoting)
 		if !quotes {

@@ -1,18 +1,17 @@
-// Package member holds all that one rank has of a group, from set-up to the end: its links, its watch, its queue and
-// its mailbox.
+// Package member holds all that one rank has of a group, from set-up to the end: its links, its watch, and its driver
+// with the two kinds of work.
 package member
 
 import (
-	"cmp"
-	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"silvic-net/engine/internal/driver"
 	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
-	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/mailbox"
 	"silvic-net/engine/internal/rendezvous"
@@ -24,14 +23,14 @@ import (
 type Member struct {
 	Rank, World int
 	Queue       *execute.Queue
-	Runner      *execute.Runner
+	Driver      *driver.Driver
 	Mailbox     *mailbox.Mailbox
 	Links       *link.Table // of the collectives
 	History     *history.Log
 
 	config         rendezvous.Config
 	watch          *watch.Watch
-	bell           *link.Bell
+	formed         atomic.Bool
 	meeting        *rendezvous.Meeting // or nil, in a world of one
 	connectTimeout time.Duration
 	family         family
@@ -49,11 +48,11 @@ func (m *Member) RingOnly() bool { return m.config.Settings.RingOnly }
 // Abort ends the group on every rank, in this rank's name.
 func (m *Member) Abort(reason string) {
 	m.postAbort(reason)
-	m.Queue.Stop(false)
+	m.Driver.Stop()
 }
 
 func (m *Member) postAbort(reason string) {
-	m.post(wire.Notice{Cause: wire.Aborted, Culprit: m.Rank, Text: fmt.Sprintf("%s aborted the group: %s", m.watch.Roster.Name(m.Rank), reason)})
+	m.post(failure.Aborted(m.watch.Roster, m.Rank, reason))
 }
 
 // post ends the group from the first call that this rank has not completed.
@@ -65,20 +64,9 @@ func (m *Member) post(notice wire.Notice) {
 // Leave ends this rank's part. Calls that it has completed still complete on the others, and their messages go on.
 func (m *Member) Leave() {
 	m.Mailbox.LogUnreceived()
-	when := "without completing a call"
-	if _, last := m.watch.Unfinished(); last > 0 {
-		when = fmt.Sprintf("after call %d", last)
-	}
-	m.post(wire.Notice{Cause: wire.PeerLost, Culprit: m.Rank, Departure: wire.Left, Text: fmt.Sprintf(
-		"%s closed its group %s%s", m.watch.Roster.Name(m.Rank), when, cmp.Or(m.otherFailure(), judge.SameCallsHint))})
-	m.Queue.Stop(false)
-}
-
-// failMessages ends the group over a fault that a message has met. The fault may have spared the call in progress,
-// which this rank will now not complete.
-func (m *Member) failMessages() {
-	m.post(*m.watch.Fault())
-	m.Queue.Stop(true)
+	_, lastCall := m.watch.Unfinished()
+	m.post(failure.Closed(m.watch.Roster, m.Rank, lastCall, m.otherGroupFailure()))
+	m.Driver.Stop()
 }
 
 func (m *Member) allLinks(yield func(peer int, l link.Link) bool) {
@@ -116,23 +104,4 @@ func (m *Member) noteTransports() {
 			m.transports[peer] = "shm"
 		}
 	}
-}
-
-func (m *Member) release(ending *execute.Ending) {
-	m.family.leave(m)
-	m.noteFailure(ending.Notice)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.released = true
-	if m.meeting != nil {
-		m.meeting.Close()
-	}
-	m.watch.Close()
-	m.noteTransports()
-	m.Links.Close()
-	m.bell.Close()
-	if m.Runner != nil {
-		m.Runner.Close()
-	}
-	m.Mailbox.Close(ending)
 }

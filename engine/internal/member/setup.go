@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/driver"
 	"silvic-net/engine/internal/execute"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/mailbox"
@@ -25,6 +27,7 @@ const setUpGrace = 200 * time.Millisecond
 // setUp is a group that is forming. Its failures travel as notices, like any other.
 type setUp struct {
 	*Member
+	runner   *execute.Runner
 	topology schedule.Topology
 	deadline time.Time
 	alarm    chan struct{} // holds a token once there is a new notice
@@ -40,7 +43,7 @@ func join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config
 	s := &setUp{deadline: time.Now().Add(within), alarm: make(chan struct{}, 1)}
 	if err := s.equip(config); err != nil {
 		claim.Close()
-		return nil, wire.Notice{Cause: wire.Rendezvous, Culprit: config.Rank, Text: rendezvous.Explain(err).Error()}
+		return nil, failure.CannotEquip(config.Rank, rendezvous.Explain(err))
 	}
 	s.connectTimeout = within
 	onStart(s.Member)
@@ -58,7 +61,7 @@ func join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config
 	formed := s.World == 1 || claim != nil && s.form()
 	if stop(); !formed {
 		notice, _ := s.watch.Pending()
-		s.release(&execute.Ending{Notice: notice})
+		s.Driver.Stop()
 		return nil, notice
 	}
 	if s.meeting != nil && config.Settings.RingOnly {
@@ -67,11 +70,8 @@ func join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config
 		s.watch.AllowDials()
 	}
 	s.History.Clear() // of set-up's own calls
-	s.Queue = execute.NewQueue(s.Runner, s.release)
-	s.Mailbox.Open(mailbox.Config{
-		Watch: s.watch, Dial: func(peer int) { s.dialOnDemand(peer, wire.Messages) }, Timeout: s.Runner.Timeout,
-		History: s.History, Fail: s.failMessages, Home: homeOf(config), RingOnly: config.Settings.RingOnly, MaxObject: config.Settings.MaxGatherBytes,
-	})
+	s.Queue.StartCounting()
+	s.formed.Store(true)
 	return s.Member, wire.Notice{}
 }
 
@@ -81,39 +81,42 @@ func homeOf(config rendezvous.Config) wait.Home {
 
 // equip makes the parts that need no peer.
 func (s *setUp) equip(config rendezvous.Config) error {
-	bell, err := link.NewBell()
+	memory, err := execute.MapScratch()
 	if err != nil {
 		return err
 	}
-	world := len(config.Roster)
-	s.topology = schedule.Topology{Rank: config.Rank, World: world, RingOnly: true}
-	s.Member = &Member{Rank: config.Rank, World: world, config: config, History: new(history.Log), bell: bell, transports: map[int]string{}}
-	s.family.children, s.family.faulted = map[*Member]bool{}, make(chan struct{})
-	if s.Mailbox, err = mailbox.New(config.Rank, world); err != nil {
-		bell.Close()
+	d, err := driver.New()
+	if err != nil {
+		memory.Free()
 		return err
 	}
-	s.Links = link.NewTable(world, bell.Ring, func(peer int) { s.dialOnDemand(peer, wire.Data) })
+	world, settings := len(config.Roster), config.Settings
+	s.topology = schedule.Topology{Rank: config.Rank, World: world, RingOnly: true}
+	s.Member = &Member{Rank: config.Rank, World: world, Driver: d, config: config, History: new(history.Log), transports: map[int]string{}}
+	s.family.children, s.family.faulted = map[*Member]bool{}, make(chan struct{})
+	s.Links = link.NewTable(world, d.Collectives.Wake, func(peer int) { s.dialOnDemand(peer, wire.Data) })
+	s.Mailbox = mailbox.New(d.Messages, config.Rank, world, func(peer int) { s.dialOnDemand(peer, wire.Messages) })
 	s.watch = watch.Start(watch.Config{
 		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.closeGap, Doings: s.doings,
-		Alarm: func(notice wire.Notice) {
-			s.family.alarm(notice)
-			bell.Ring()
-			s.Mailbox.Alarm(notice)
-			select {
-			case s.alarm <- struct{}{}:
-			default:
-			}
-		},
+		Alarm: s.onNotice,
 	})
-	s.Runner, err = execute.NewRunner(execute.Config{
-		Topology: s.topology, Links: s.Links, Watch: s.watch, Bell: bell, History: s.History,
-		MaxGather: config.Settings.MaxGatherBytes, Home: homeOf(config),
+	s.Mailbox.Config = mailbox.Config{Watch: s.watch, History: s.History, RingOnly: settings.RingOnly, MaxObject: settings.MaxGatherBytes}
+	s.runner = execute.NewRunner(execute.Config{
+		Topology: s.topology, Links: s.Links, Watch: s.watch, History: s.History, Memory: memory, MaxGather: settings.MaxGatherBytes,
 	})
-	if err != nil {
-		s.release(&execute.Ending{})
+	s.Queue = execute.NewQueue(d.Collectives, s.runner)
+	d.Start(driver.Config{Watch: s.watch, Home: homeOf(config), End: s.end})
+	return nil
+}
+
+func (s *setUp) onNotice(notice wire.Notice) {
+	s.family.alarm(notice)
+	s.Driver.Collectives.Wake()
+	s.Mailbox.Alarm(notice)
+	select {
+	case s.alarm <- struct{}{}:
+	default:
 	}
-	return err
 }
 
 // form reports whether the ring formed. If not, a notice is pending.
@@ -134,21 +137,15 @@ func (s *setUp) form() bool {
 	s.id = ids[0]
 	s.meeting.SetGroupIDs(ids)
 	s.topology.RingOnly = s.meeting.Settings.RingOnly
-	s.Runner.SetTopology(s.topology)
+	s.runner.SetTopology(s.topology)
 	to, from = s.topology.Peers()
 	return s.topology.RingOnly || s.World == 2 || s.connect(to[1:], from[1:], false) && s.run(&call.Arguments{Kind: call.Barrier})
 }
 
 // run makes one of set-up's own calls, and reports whether it completed.
 func (s *setUp) run(arguments *call.Arguments) bool {
-	s.Runner.SetTimeout(max(time.Until(s.deadline), 0) + 2*setUpGrace)
-	var plan call.Plan
-	_ = plan.Make(arguments, 0, s.Rank, s.World) // these arguments are valid
-	state := execute.Paused
-	for state == execute.Paused {
-		state = s.Runner.Run(&plan)
-	}
-	return state == execute.Completed
+	s.Driver.SetTimeout(max(time.Until(s.deadline), 0) + 2*setUpGrace)
+	return s.Queue.Do(arguments) == nil
 }
 
 // connect makes data links, and in the ring's own step the other connections with the neighbours, all at once.

@@ -130,7 +130,7 @@ func (m *Member) Split(ctx context.Context, own Ticket, share func(own, all []by
 		}
 		return nil, &notice, nil
 	}
-	child.Runner.SetTimeout(m.Runner.Timeout())
+	child.Driver.SetTimeout(m.Driver.Timeout())
 	return child, nil, nil
 }
 

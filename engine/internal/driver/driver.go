@@ -1,0 +1,85 @@
+package driver
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/wait"
+	"silvic-net/engine/internal/watch"
+)
+
+// Config is what a driver works with.
+type Config struct {
+	Watch *watch.Watch
+	Home  wait.Home
+	// End frees all that the group holds, and returns the error of every unfinished and later operation. It is called
+	// once, when no lane is driven any more. failed is the lane whose work was doomed, or nil after a Stop.
+	End func(failed *Lane) error
+}
+
+// Driver holds a group's two lanes. Any goroutine may call its methods.
+type Driver struct {
+	Config
+	Collectives, Messages *Lane
+
+	timeout atomic.Int64
+	ends    sync.Once
+	ending  error
+}
+
+// New returns a driver whose lanes can be woken already. Once each has its work, it must be started and stopped.
+func New() (*Driver, error) {
+	first, err := link.NewBell()
+	if err != nil {
+		return nil, err
+	}
+	second, err := link.NewBell()
+	if err != nil {
+		first.Close()
+		return nil, err
+	}
+	d := new(Driver)
+	d.Collectives, d.Messages = newLane(d, judge.Collective, first), newLane(d, judge.Message, second)
+	return d, nil
+}
+
+func (d *Driver) lanes() [2]*Lane { return [...]*Lane{d.Collectives, d.Messages} }
+
+// Start starts the lanes' goroutines.
+func (d *Driver) Start(config Config) {
+	d.Config = config
+	for _, l := range d.lanes() {
+		l.callerSpinner.Home, l.ownSpinner.Home = config.Home, config.Home
+		go l.serve()
+	}
+}
+
+// Timeout is the longest that an operation may go without progress.
+func (d *Driver) Timeout() time.Duration { return time.Duration(d.timeout.Load()) }
+
+// SetTimeout changes the timeout, for operations in progress too.
+func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
+
+// Stop ends the group over the notice that the caller has posted. When it returns, every operation is over, and its
+// buffers are free.
+func (d *Driver) Stop() { _ = d.end(nil) }
+
+// end returns the group's error, once the first goroutine to get here has ended the group.
+func (d *Driver) end(failed *Lane) error {
+	d.ends.Do(func() {
+		for _, l := range d.lanes() {
+			l.stop()
+		}
+		d.ending = d.End(failed)
+		for _, l := range d.lanes() {
+			l.Lock()
+			l.work.Cancel(d.ending)
+			l.Unlock()
+			l.bell.Close()
+		}
+	})
+	return d.ending
+}
