@@ -32,12 +32,12 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 	if listener == nil {
 		return nil, usage("the listener is nil")
 	}
-	claim := listener.claim.Swap(nil)
-	if claim == nil {
+	reservation := listener.reservation.Swap(nil)
+	if reservation == nil {
 		return nil, usage("the listener is closed, or an earlier connect took it over: bind a new one")
 	}
 
-	m, notice := member.Join(ctx, claim, rendezvous.Config{
+	m, notice := member.Join(ctx, reservation, rendezvous.Config{
 		Rank: rank, Addresses: roster, Roster: roster, Token: token, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
 		Settings: wire.Settings{
 			World: len(roster), MaxGatherBytes: options.MaxGatherBytes, TCPOnly: options.TCPOnly, RingOnly: options.RingOnly,

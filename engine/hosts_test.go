@@ -40,7 +40,7 @@ func bindBehindForwarders(t *testing.T, world int, change tamper) (listeners []*
 		l, err := BindAdvertised("127.0.0.1", front.Addr().String())
 		require.NoError(t, err)
 		t.Cleanup(func() { _, _ = front.Close(), l.Close() })
-		hidden := l.claim.Load().Address.String()
+		hidden := l.reservation.Load().Address.String()
 		go func() {
 			for outer, err := front.Accept(); err == nil; outer, err = front.Accept() {
 				go relay(outer, hidden, change)

@@ -12,8 +12,8 @@ import (
 
 // Listener holds a rank's port from [Bind] until [Connect], so that nothing else can take it in between.
 type Listener struct {
-	claim   atomic.Pointer[rendezvous.Claim]
-	address string
+	reservation atomic.Pointer[rendezvous.Reservation]
+	address     string
 	listenerForBindings
 }
 
@@ -50,12 +50,12 @@ func bind(host, advertised string, ports []int, advertise func(bound *net.TCPAdd
 	if host = rendezvous.CleanHost(host); !rendezvous.IsHost(host) && !rendezvous.IsWildcard(host) {
 		return nil, usage("cannot listen on %q: give a host name or an IP address, and any port separately", host)
 	}
-	claim, err := rendezvous.Listen(host, advertised, ports)
+	reservation, err := rendezvous.Listen(host, advertised, ports)
 	if err != nil {
 		return nil, &Error{Cause: Rendezvous, Rank: wire.Nobody, Peer: wire.Nobody, message: err.Error()}
 	}
-	l := &Listener{address: advertise(claim.Address)}
-	l.claim.Store(claim)
+	l := &Listener{address: advertise(reservation.Address)}
+	l.reservation.Store(reservation)
 	l.listenerForBindings = expose.NewRef(l.descriptors)
 	return l, nil
 }
@@ -65,15 +65,15 @@ func (l *Listener) Address() string { return l.address }
 
 // Close frees the port, unless [Connect] has taken the listener over. It may be called again.
 func (l *Listener) Close() error {
-	if claim := l.claim.Swap(nil); claim != nil {
-		claim.Close()
+	if reservation := l.reservation.Swap(nil); reservation != nil {
+		reservation.Close()
 	}
 	return nil
 }
 
 func (l *Listener) descriptors() (fds []int) {
-	if claim := l.claim.Load(); claim != nil {
-		fds = claim.Descriptors()
+	if reservation := l.reservation.Load(); reservation != nil {
+		fds = reservation.Descriptors()
 	}
 	return fds
 }

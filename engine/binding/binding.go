@@ -104,7 +104,7 @@ func (g *Group) Await(id int64, waiting bool) { g.inside.Mailbox.Await(id, waiti
 
 // SetStack takes a function that says where this rank's own code is. When the rank is late, the others' errors say "it
 // is" and then that. It is called on any goroutine, and must return within the given time, with "" if it cannot tell.
-func (g *Group) SetStack(describe func(within time.Duration) string) { g.inside.SetDoings(describe) }
+func (g *Group) SetStack(describe func(within time.Duration) string) { g.inside.SetStack(describe) }
 
 // Descriptors lists the group's sockets. A forked child must close its copies, which would otherwise hide this
 // process's death from its peers.

@@ -179,7 +179,7 @@ func (m *Machine) explainWait(subject Subject, waited time.Duration, report func
 		}
 		if notice.Cause == wire.Timeout && notice.Culprit != wire.Nobody {
 			askedAt = cmp.Or(askedAt, m.at.Now)
-			text, known := m.doingsOf(notice.Culprit)
+			text, known := m.activityOf(notice.Culprit)
 			if !known && m.at.Now-askedAt < askOnceIn {
 				return false
 			}

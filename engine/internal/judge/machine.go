@@ -71,14 +71,14 @@ type Machine struct {
 	gap           gap
 	notices       []wire.Notice // in order of arrival, at most one for each culprit and departure
 	rollCall      rollCall
-	answers       map[int]doings // by rank
+	answers       map[int]activity // by rank
 	inquiries     [subjects]*inquiry
 	nextReview    time.Duration // of the inquiries, and of a tally that is held
 }
 
 // New returns a Machine with no neighbours. Its first Tick is due at once.
 func New(config Config) *Machine {
-	return &Machine{config: config, rollCall: rollCall{published: map[int32]uint32{}}, answers: map[int]doings{}}
+	return &Machine{config: config, rollCall: rollCall{published: map[int32]uint32{}}, answers: map[int]activity{}}
 }
 
 // Receive handles a message that wire.ReadMessage accepted.

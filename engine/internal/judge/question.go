@@ -13,8 +13,8 @@ const AnswerWithin = 300 * time.Millisecond
 // ask, each passes one on.
 const askOnceIn = time.Second
 
-// doings is what is known of what one rank is doing.
-type doings struct {
+// activity is what is known of what one rank is doing.
+type activity struct {
 	askedUntil, freshUntil time.Duration
 	text                   string
 }
@@ -46,8 +46,8 @@ func (m *Machine) spreadAnswer(answer wire.Answer, source Conn) {
 	}
 }
 
-// doingsOf returns a rank's answer if it is fresh, and otherwise asks for one.
-func (m *Machine) doingsOf(rank int) (text string, known bool) {
+// activityOf returns a rank's answer if it is fresh, and otherwise asks for one.
+func (m *Machine) activityOf(rank int) (text string, known bool) {
 	if a := m.answers[rank]; m.at.Now < a.freshUntil {
 		return a.text, true
 	}

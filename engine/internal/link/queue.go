@@ -114,15 +114,15 @@ func (q *queue) publish(position uint64) {
 	q.ours.position.Store(position)
 }
 
-// doze announces that this end is about to sleep, and reports whether it may. Whichever of doze and publish comes
+// prepareSleep announces that this end is about to sleep, and reports whether it may. Whichever of prepareSleep and publish comes
 // second sees the other's store, so no wake-up is lost.
-func (q *queue) doze() bool {
+func (q *queue) prepareSleep() bool {
 	q.ours.asleep.Store(1)
 	moved, err := q.look()
 	return !moved && err == nil
 }
 
-func (q *queue) rise() { q.ours.asleep.Store(0) }
+func (q *queue) endSleep() { q.ours.asleep.Store(0) }
 
 // mustWake reports, once, that the other end is asleep.
 func (q *queue) mustWake() bool { return q.other.asleep.Load() != 0 && q.other.asleep.Swap(0) != 0 }

@@ -36,10 +36,10 @@ func TestFramesCrossASmallQueueWholeAndNoWakeUpIsLost(t *testing.T) {
 				panic("a frame was cut inside a word")
 			}
 			if n == 0 {
-				if q.doze() {
+				if q.prepareSleep() {
 					<-own
 				}
-				q.rise()
+				q.endSleep()
 			} else if q.mustWake() {
 				other <- struct{}{}
 				runtime.Gosched()

@@ -50,7 +50,7 @@ type shared struct {
 	memory  Memory
 	gone    bool
 	message message
-	knocks  [64]byte
+	wakeups [64]byte
 }
 
 // NewShared makes a link of a queue's memory, which it takes over, and a socket to the other end. The caller still
@@ -97,18 +97,18 @@ func (s *shared) explain(moved int, err error) error {
 
 func (s *shared) wake() {
 	if s.mustWake() {
-		_, _ = s.message.move(int(s.socket), Outgoing, s.knocks[:1], nil)
+		_, _ = s.message.move(int(s.socket), Outgoing, s.wakeups[:1], nil)
 	}
 }
 
 func (s *shared) Park() (unix.PollFd, bool) {
-	return unix.PollFd{Fd: int32(s.socket), Events: unix.POLLIN}, !s.doze()
+	return unix.PollFd{Fd: int32(s.socket), Events: unix.POLLIN}, !s.prepareSleep()
 }
 
 func (s *shared) Unpark(polled bool) {
-	s.rise()
+	s.endSleep()
 	if polled {
-		n, err := s.message.move(int(s.socket), Incoming, s.knocks[:], nil)
+		n, err := s.message.move(int(s.socket), Incoming, s.wakeups[:], nil)
 		s.gone = n <= 0 && !wouldBlock(err)
 	}
 }

@@ -50,8 +50,8 @@ func (m *Member) release() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.released = true
-	if m.meeting != nil {
-		m.meeting.Close()
+	if m.endpoint != nil {
+		m.endpoint.Close()
 	}
 	m.watch.Close()
 	m.noteTransports()

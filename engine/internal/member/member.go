@@ -31,7 +31,7 @@ type Member struct {
 	config         rendezvous.Config
 	watch          *watch.Watch
 	formed         atomic.Bool
-	meeting        *rendezvous.Meeting // or nil, in a world of one
+	endpoint       *rendezvous.Endpoint // or nil, in a world of one
 	connectTimeout time.Duration
 	family         family
 	id             wire.GroupID // the same on all ranks, once the group has formed
@@ -78,10 +78,10 @@ func (m *Member) allLinks(yield func(peer int, l link.Link) bool) {
 func (m *Member) Descriptors() []int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.released || m.meeting == nil {
+	if m.released || m.endpoint == nil {
 		return nil
 	}
-	fds := append(m.watch.Descriptors(), m.meeting.Descriptors()...)
+	fds := append(m.watch.Descriptors(), m.endpoint.Descriptors()...)
 	for _, l := range m.allLinks {
 		fds = append(fds, l.Descriptor())
 	}

@@ -33,16 +33,16 @@ type setUp struct {
 	alarm    chan struct{} // holds a token once there is a new notice
 }
 
-// Join forms a group, or returns the notice that says why it did not form. It takes over the claim.
-func Join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config, within time.Duration) (*Member, wire.Notice) {
-	return join(ctx, claim, config, within, func(*Member) {})
+// Join forms a group, or returns the notice that says why it did not form. It takes over the reservation.
+func Join(ctx context.Context, reservation *rendezvous.Reservation, config rendezvous.Config, within time.Duration) (*Member, wire.Notice) {
+	return join(ctx, reservation, config, within, func(*Member) {})
 }
 
 // join calls onStart once the group can take notices.
-func join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config, within time.Duration, onStart func(*Member)) (*Member, wire.Notice) {
+func join(ctx context.Context, reservation *rendezvous.Reservation, config rendezvous.Config, within time.Duration, onStart func(*Member)) (*Member, wire.Notice) {
 	s := &setUp{deadline: time.Now().Add(within), alarm: make(chan struct{}, 1)}
 	if err := s.equip(config); err != nil {
-		claim.Close()
+		reservation.Close()
 		return nil, failure.CannotEquip(config.Rank, rendezvous.Explain(err))
 	}
 	s.connectTimeout = within
@@ -51,22 +51,22 @@ func join(ctx context.Context, claim *rendezvous.Claim, config rendezvous.Config
 	config.OnControl, config.OnFault = s.watch.Attach, s.reportFault
 	switch {
 	case s.World == 1:
-		claim.Close()
-	case claim == nil:
+		reservation.Close()
+	case reservation == nil:
 		s.postAbort("its parent group ended during the split")
 	default:
-		s.meeting = rendezvous.Open(claim, config)
+		s.endpoint = rendezvous.Open(reservation, config)
 	}
 	stop := context.AfterFunc(ctx, func() { s.postAbort(context.Cause(ctx).Error()) })
-	formed := s.World == 1 || claim != nil && s.form()
+	formed := s.World == 1 || reservation != nil && s.form()
 	if stop(); !formed {
 		notice, _ := s.watch.Pending()
 		s.Driver.Stop()
 		return nil, notice
 	}
-	if s.meeting != nil && config.Settings.RingOnly {
-		s.meeting.Close()
-	} else if s.meeting != nil {
+	if s.endpoint != nil && config.Settings.RingOnly {
+		s.endpoint.Close()
+	} else if s.endpoint != nil {
 		s.watch.AllowDials()
 	}
 	s.History.Clear() // of set-up's own calls
@@ -97,7 +97,7 @@ func (s *setUp) equip(config rendezvous.Config) error {
 	s.Links = link.NewTable(world, d.Collectives.Wake, func(peer int) { s.dialOnDemand(peer, wire.Data) })
 	s.Mailbox = mailbox.New(d.Messages, config.Rank, world, func(peer int) { s.dialOnDemand(peer, wire.Messages) })
 	s.watch = watch.Start(watch.Config{
-		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.closeGap, Doings: s.doings,
+		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.closeGap, Activity: s.activity,
 		Alarm: s.onNotice,
 	})
 	s.Mailbox.Config = mailbox.Config{Watch: s.watch, History: s.History, RingOnly: settings.RingOnly, MaxObject: settings.MaxGatherBytes}
@@ -128,15 +128,15 @@ func (s *setUp) form() bool {
 	if !s.connect(to, from, true) {
 		return false
 	}
-	own, all := ownFacts(s.meeting.GroupID(), s.config.Addresses[s.Rank], s.Links.To(to[0])), make([]byte, s.World*factsSize)
+	own, all := ownFacts(s.endpoint.GroupID(), s.config.Addresses[s.Rank], s.Links.To(to[0])), make([]byte, s.World*factsSize)
 	if !s.run(&call.Arguments{Kind: call.Allgather, In: own[:], Out: all}) {
 		return false
 	}
 	var ids []wire.GroupID
 	ids, s.topology.Hosts, s.topology.Shared = readFacts(all)
 	s.id = ids[0]
-	s.meeting.SetGroupIDs(ids)
-	s.topology.RingOnly = s.meeting.Settings.RingOnly
+	s.endpoint.SetGroupIDs(ids)
+	s.topology.RingOnly = s.endpoint.Settings.RingOnly
 	s.runner.SetTopology(s.topology)
 	to, from = s.topology.Peers()
 	return s.topology.RingOnly || s.World == 2 || s.connect(to[1:], from[1:], false) && s.run(&call.Arguments{Kind: call.Barrier})
@@ -158,15 +158,15 @@ func (s *setUp) connect(to, from []int, ring bool) bool {
 
 	var tasks sync.WaitGroup
 	for _, peer := range to {
-		tasks.Go(func() { s.establish(dialing, s.meeting.Dial, peer, wire.Data) })
+		tasks.Go(func() { s.establish(dialing, s.endpoint.Dial, peer, wire.Data) })
 	}
 	for _, peer := range from {
-		tasks.Go(func() { s.establish(awaiting, s.meeting.Await, peer, wire.Data) })
+		tasks.Go(func() { s.establish(awaiting, s.endpoint.Await, peer, wire.Data) })
 	}
 	for _, purpose := range s.neighbourPurposes() {
 		if ring {
-			tasks.Go(func() { s.establish(dialing, s.meeting.Dial, to[0], purpose) })
-			tasks.Go(func() { s.establish(awaiting, s.meeting.Await, from[0], purpose) })
+			tasks.Go(func() { s.establish(dialing, s.endpoint.Dial, to[0], purpose) })
+			tasks.Go(func() { s.establish(awaiting, s.endpoint.Await, from[0], purpose) })
 		}
 	}
 	done := make(chan struct{})

@@ -89,16 +89,16 @@ func (m *Member) inherit(notice wire.Notice) {
 // group is nil if this rank joins none, if share fails, or with the notice that says why it did not form. Its
 // culprit is a rank of this group.
 func (m *Member) Split(ctx context.Context, own Ticket, share func(own, all []byte) error) (*Member, *wire.Notice, error) {
-	var claim *rendezvous.Claim
-	if own.Joins && m.meeting != nil {
-		if claim = m.meeting.SharePort(); claim != nil {
-			own.ID = claim.ID
+	var reservation *rendezvous.Reservation
+	if own.Joins && m.endpoint != nil {
+		if reservation = m.endpoint.SharePort(); reservation != nil {
+			own.ID = reservation.ID
 		}
 	}
 	sent, _ := binary.Append(nil, binary.LittleEndian, own)
 	all, tickets := make([]byte, m.World*len(sent)), make([]Ticket, m.World)
 	if err := share(sent, all); err != nil || !own.Joins {
-		claim.Close()
+		reservation.Close()
 		return nil, nil, err
 	}
 	_, _ = binary.Decode(all, binary.LittleEndian, tickets)
@@ -119,7 +119,7 @@ func (m *Member) Split(ctx context.Context, own Ticket, share func(own, all []by
 	}
 	formed := make(chan struct{})
 	defer close(formed)
-	child, notice := join(ctx, claim, config, m.connectTimeout, func(child *Member) {
+	child, notice := join(ctx, reservation, config, m.connectTimeout, func(child *Member) {
 		child.family.parent, child.family.ranks = m, ranks
 		m.family.adopt(child)
 		go m.failIfStillForming(child, formed)

@@ -57,7 +57,7 @@ func CheckPorts(ports []int) error {
 
 // Listen listens on the first of the ports that is free, or on any port if there are none. If none is free, it
 // shares one with an open group of this process. Peers will dial the advertised host.
-func Listen(host, advertised string, ports []int) (*Claim, error) {
+func Listen(host, advertised string, ports []int) (*Reservation, error) {
 	network := "tcp"
 	if ip, err := netip.ParseAddr(host); err == nil && ip.Is4() {
 		network = "tcp4" // or 0.0.0.0 would listen on IPv6 too
@@ -69,23 +69,23 @@ func Listen(host, advertised string, ports []int) (*Claim, error) {
 	config.SetMultipathTCP(false)
 	var err error
 	for _, port := range ports {
-		var listener net.Listener
-		if listener, err = config.Listen(context.Background(), network, net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
-			return claimFree(listener), nil
+		var socket net.Listener
+		if socket, err = config.Listen(context.Background(), network, net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
+			return reserveFree(socket), nil
 		}
 		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EACCES) {
 			break
 		}
 	}
 	if address, resolveErr := net.ResolveIPAddr("ip", host); resolveErr == nil && !errors.Is(err, syscall.EADDRNOTAVAIL) {
-		claim := claimShared(address.IP, address.IP, ports)
-		if claim == nil && IsWildcard(host) { // a narrower socket will do, if it is on the address that peers dial
+		reservation := reserveShared(address.IP, address.IP, ports)
+		if reservation == nil && IsWildcard(host) { // a narrower socket will do, if it is on the address that peers dial
 			if dialled, resolveErr := net.ResolveIPAddr("ip", advertised); resolveErr == nil {
-				claim = claimShared(address.IP, dialled.IP, ports)
+				reservation = reserveShared(address.IP, dialled.IP, ports)
 			}
 		}
-		if claim != nil {
-			return claim, nil
+		if reservation != nil {
+			return reservation, nil
 		}
 	}
 	switch {

@@ -20,15 +20,15 @@ const (
 
 // Dial makes a link or a control connection to a peer, retrying until ctx ends. Its error is a *Fault. The cause of a
 // deadline on ctx names the limit.
-func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) error {
+func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) error {
 	reason, wasRefused := "it did not answer", false
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		err := m.attempt(ctx, peer, purpose)
+		err := e.attempt(ctx, peer, purpose)
 		if _, fatal := errors.AsType[*Fault](err); err == nil || fatal {
 			return err
 		}
-		if exhausted(err) && !m.claim.door.displace(1) {
-			return m.ownFault(err)
+		if exhausted(err) && !e.reservation.listener.displace(1) {
+			return e.ownFault(err)
 		}
 		// A refusal says more than the failures that follow it, once the peer has given up and stopped listening.
 		if errors.Is(err, errWrongToken) || errors.Is(err, wire.ErrIncompatible) {
@@ -41,18 +41,18 @@ func (m *Meeting) Dial(ctx context.Context, peer int, purpose wire.Purpose) erro
 		case <-ctx.Done():
 			return &Fault{peer, fmt.Sprintf("rank %d could not connect to %s within %v (%s); "+
 				"check that it is running, and that the address and port are open to rank %d%s",
-				m.Rank, m.Roster.Name(peer), context.Cause(ctx), reason, m.Rank, m.loopbackHint(peer))}
+				e.Rank, e.Roster.Name(peer), context.Cause(ctx), reason, e.Rank, e.loopbackHint(peer))}
 		}
 	}
 }
 
 // Reach makes a control connection to a rank of a group that has formed, or says why not. That rank listens until it
 // leaves, so a few refusals are enough.
-func (m *Meeting) Reach(life context.Context, peer int) (reason string, ok bool) {
-	ctx, cancel := context.WithTimeout(life, m.Heartbeat)
+func (e *Endpoint) Reach(life context.Context, peer int) (reason string, ok bool) {
+	ctx, cancel := context.WithTimeout(life, e.Heartbeat)
 	defer cancel()
 	for refusals := 0; refusals < 3 && ctx.Err() == nil; {
-		err := m.attempt(ctx, peer, wire.Control)
+		err := e.attempt(ctx, peer, wire.Control)
 		if err == nil {
 			return "", true
 		}
@@ -64,18 +64,18 @@ func (m *Meeting) Reach(life context.Context, peer int) (reason string, ok bool)
 	return reason, false
 }
 
-func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) error {
+func (e *Endpoint) attempt(ctx context.Context, peer int, purpose wire.Purpose) error {
 	var theirs wire.Hello
 	var l link.Link
-	conn, err := converse(ctx, "tcp", m.Addresses[peer], func(conn net.Conn) (err error) {
-		if theirs, err = m.introduce(conn, peer, purpose); err != nil {
+	conn, err := converse(ctx, "tcp", e.Addresses[peer], func(conn net.Conn) (err error) {
+		if theirs, err = e.introduce(conn, peer, purpose); err != nil {
 			return err
 		}
 		if purpose == wire.Control {
 			return commit(conn)
 		}
 		if theirs.Local != [16]byte{} {
-			if l, err = m.offerMemory(ctx, theirs); err != nil {
+			if l, err = e.offerMemory(ctx, theirs); err != nil {
 				return err
 			}
 		}
@@ -84,7 +84,7 @@ func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) e
 			return errWithdrawn
 		}
 		if err = conclude(conn); err == errWithdrawn { // no acceptor says that, and it may have kept the link
-			return m.linkFault(peer)
+			return e.linkFault(peer)
 		}
 		return err
 	})
@@ -93,15 +93,15 @@ func (m *Meeting) attempt(ctx context.Context, peer int, purpose wire.Purpose) e
 			return err
 		}
 		tcp := conn.(*net.TCPConn)
-		if m.keepAlive(tcp); purpose == wire.Control {
-			return m.OnControl(peer, judge.Next, tcp, theirs.Heartbeat)
+		if e.keepAlive(tcp); purpose == wire.Control {
+			return e.OnControl(peer, judge.Next, tcp, theirs.Heartbeat)
 		}
 		defer func() { _ = conn.Close() }()
-		if l, err = link.NewTCP(tcp, directionOf(purpose), m.remote(tcp, theirs, link.Outgoing)); err != nil {
-			return m.ownFault(err)
+		if l, err = link.NewTCP(tcp, directionOf(purpose), e.remote(tcp, theirs, link.Outgoing)); err != nil {
+			return e.ownFault(err)
 		}
 	}
-	m.Links[purpose].Add(peer, directionOf(purpose), l)
+	e.Links[purpose].Add(peer, directionOf(purpose), l)
 	return nil
 }
 

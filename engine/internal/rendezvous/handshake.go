@@ -27,12 +27,12 @@ const (
 	accepted
 )
 
-func (m *Meeting) hello(conn net.Conn, direction link.Direction, peer int, purpose wire.Purpose) wire.Hello {
+func (e *Endpoint) hello(conn net.Conn, direction link.Direction, peer int, purpose wire.Purpose) wire.Hello {
 	hello := wire.Hello{
-		Settings: m.Settings, Purpose: purpose, From: m.Rank, To: peer, Heartbeat: m.Heartbeat, Local: m.local,
+		Settings: e.Settings, Purpose: purpose, From: e.Rank, To: peer, Heartbeat: e.Heartbeat, Local: e.local,
 		Path: pathOf(conn, direction),
 	}
-	if groups := m.groups.Load(); groups != nil && direction == link.Outgoing {
+	if groups := e.groups.Load(); groups != nil && direction == link.Outgoing {
 		hello.Group = (*groups)[peer]
 	}
 	_, _ = rand.Read(hello.Nonce[:]) // it never fails
@@ -41,8 +41,8 @@ func (m *Meeting) hello(conn net.Conn, direction link.Direction, peer int, purpo
 
 // introduce is the dialer's half of the handshake. The dialer proves itself first, so that a stranger who connects
 // learns nothing with which to guess the token.
-func (m *Meeting) introduce(conn net.Conn, peer int, purpose wire.Purpose) (wire.Hello, error) {
-	ours := m.hello(conn, link.Outgoing, peer, purpose)
+func (e *Endpoint) introduce(conn net.Conn, peer int, purpose wire.Purpose) (wire.Hello, error) {
+	ours := e.hello(conn, link.Outgoing, peer, purpose)
 	sent := ours.Encode()
 	if _, err := conn.Write(sent); err != nil {
 		return wire.Hello{}, err
@@ -51,22 +51,22 @@ func (m *Meeting) introduce(conn net.Conn, peer int, purpose wire.Purpose) (wire
 	if err != nil {
 		return theirs, err
 	}
-	if _, err := conn.Write(wire.Proof(m.Token, wire.Dialer, sent, received)); err != nil {
+	if _, err := conn.Write(wire.Proof(e.Token, wire.Dialer, sent, received)); err != nil {
 		return theirs, err
 	}
 	var reply [1 + wire.ProofSize]byte
 	if _, err := io.ReadFull(conn, reply[:]); err != nil {
 		return theirs, err
 	}
-	if reply[0] != accepted || !hmac.Equal(reply[1:], wire.Proof(m.Token, wire.Acceptor, sent, received)) {
+	if reply[0] != accepted || !hmac.Equal(reply[1:], wire.Proof(e.Token, wire.Acceptor, sent, received)) {
 		return theirs, errWrongToken
 	}
-	return theirs, m.compare(ours, theirs, theirs.From)
+	return theirs, e.compare(ours, theirs, theirs.From)
 }
 
 // challenge is the acceptor's half of the handshake.
-func (m *Meeting) challenge(conn net.Conn, theirs wire.Hello, received []byte, onProof func()) error {
-	ours := m.hello(conn, link.Incoming, theirs.From, theirs.Purpose)
+func (e *Endpoint) challenge(conn net.Conn, theirs wire.Hello, received []byte, onProof func()) error {
+	ours := e.hello(conn, link.Incoming, theirs.From, theirs.Purpose)
 	sent := ours.Encode()
 	if _, err := conn.Write(sent); err != nil {
 		return err
@@ -75,26 +75,26 @@ func (m *Meeting) challenge(conn net.Conn, theirs wire.Hello, received []byte, o
 	if _, err := io.ReadFull(conn, proof[:]); err != nil {
 		return err
 	}
-	if !hmac.Equal(proof[:], wire.Proof(m.Token, wire.Dialer, received, sent)) {
+	if !hmac.Equal(proof[:], wire.Proof(e.Token, wire.Dialer, received, sent)) {
 		_, _ = conn.Write(make([]byte, 1+wire.ProofSize))
 		return errWrongToken
 	}
 	onProof()
-	if _, err := conn.Write(append([]byte{accepted}, wire.Proof(m.Token, wire.Acceptor, received, sent)...)); err != nil {
+	if _, err := conn.Write(append([]byte{accepted}, wire.Proof(e.Token, wire.Acceptor, received, sent)...)); err != nil {
 		return err
 	}
-	return m.compare(theirs, ours, theirs.From)
+	return e.compare(theirs, ours, theirs.From)
 }
 
 // compare finds what two holders of the token disagree on. No retry would cure that.
-func (m *Meeting) compare(dialer, acceptor wire.Hello, peer int) error {
+func (e *Endpoint) compare(dialer, acceptor wire.Hello, peer int) error {
 	if name, a, b := dialer.Difference(acceptor.Settings); name != "" {
 		return &Fault{peer, fmt.Sprintf("rank %d has %s %v, but rank %d has %v; give all ranks the same",
 			dialer.From, name, a, acceptor.From, b)}
 	}
 	if dialer.To != acceptor.From {
 		return &Fault{dialer.To, fmt.Sprintf("rank %d dialled %s and reached rank %d; give all ranks the same "+
-			"addresses, in rank order, and each a rank of its own", dialer.From, m.Roster.Name(dialer.To), acceptor.From)}
+			"addresses, in rank order, and each a rank of its own", dialer.From, e.Roster.Name(dialer.To), acceptor.From)}
 	}
 	return nil
 }

@@ -9,51 +9,51 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// Claim is one group's share of a listening port. A group listens for its whole life, so when no port is free, groups
+// Reservation is one group's share of a listening port. A group listens for its whole life, so when no port is free, groups
 // of one process share one. Each hello says which of them it is for.
-type Claim struct {
-	Address *net.TCPAddr
-	ID      wire.GroupID
-	door    *door
+type Reservation struct {
+	Address  *net.TCPAddr
+	ID       wire.GroupID
+	listener *listener
 
-	meeting *Meeting // or nil before set-up; ports.Mutex guards these
-	formed  bool
+	endpoint *Endpoint // or nil before set-up; ports.Mutex guards these
+	formed   bool
 }
 
-// ports holds this process's claims.
+// ports holds this process's reservations.
 var ports struct {
 	sync.Mutex
-	claims []*Claim
+	reservations []*Reservation
 }
 
-// newClaim is called with ports locked.
-func newClaim(d *door) *Claim {
-	c := &Claim{Address: d.listener.Addr().(*net.TCPAddr), door: d}
-	_, _ = rand.Read(c.ID[:]) // it never fails
-	ports.claims = append(ports.claims, c)
-	return c
+// newReservation is called with ports locked.
+func newReservation(l *listener) *Reservation {
+	r := &Reservation{Address: l.socket.Addr().(*net.TCPAddr), listener: l}
+	_, _ = rand.Read(r.ID[:]) // it never fails
+	ports.reservations = append(ports.reservations, r)
+	return r
 }
 
-// claimFree claims the port of a new listener.
-func claimFree(listener net.Listener) *Claim {
+// reserveFree reserves the port of a new listener.
+func reserveFree(socket net.Listener) *Reservation {
 	ports.Lock()
 	defer ports.Unlock()
-	d := &door{listener: listener}
-	d.route = d.routeByGroup
-	return newClaim(d)
+	l := &listener{socket: socket}
+	l.route = l.routeByGroup
+	return newReservation(l)
 }
 
-// claimShared claims the first of some ports that only formed groups hold, or returns nil. A group that is forming has
+// reserveShared reserves the first of some ports that only formed groups hold, or returns nil. A group that is forming has
 // no id that its peers know, so a port can have only one such. The socket must listen on dialled, where peers will come.
-func claimShared(ip, dialled net.IP, numbers []int) *Claim {
+func reserveShared(ip, dialled net.IP, numbers []int) *Reservation {
 	ports.Lock()
 	defer ports.Unlock()
 	for _, number := range numbers {
-		for _, c := range ports.claims {
-			sameHost := covers(c.door.listener.Addr().(*net.TCPAddr).IP, dialled)
-			forming := func(other *Claim) bool { return other.door == c.door && !other.formed }
-			if c.Address.Port == number && sameHost && !slices.ContainsFunc(ports.claims, forming) {
-				shared := newClaim(c.door)
+		for _, r := range ports.reservations {
+			sameHost := covers(r.listener.socket.Addr().(*net.TCPAddr).IP, dialled)
+			forming := func(other *Reservation) bool { return other.listener == r.listener && !other.formed }
+			if r.Address.Port == number && sameHost && !slices.ContainsFunc(ports.reservations, forming) {
+				shared := newReservation(r.listener)
 				shared.Address = &net.TCPAddr{IP: ip, Port: number}
 				return shared
 			}
@@ -67,63 +67,63 @@ func covers(bound, ip net.IP) bool {
 	return bound.Equal(ip) || bound.IsUnspecified() && (bound.To4() == nil || ip.To4() != nil)
 }
 
-// share makes another claim on the same port, which only hellos with its id reach. It is nil if c is closed.
-func (c *Claim) share() *Claim {
+// share makes another reservation on the same port, which only hellos with its id reach. It is nil if r is closed.
+func (r *Reservation) share() *Reservation {
 	ports.Lock()
 	defer ports.Unlock()
-	if !slices.Contains(ports.claims, c) {
+	if !slices.Contains(ports.reservations, r) {
 		return nil
 	}
-	shared := newClaim(c.door)
-	shared.Address, shared.formed = c.Address, true
+	shared := newReservation(r.listener)
+	shared.Address, shared.formed = r.Address, true
 	return shared
 }
 
-// routeByGroup returns the meeting that a hello is for, if there is one. A nil hello goes to any, the forming first.
-func (d *door) routeByGroup(hello *wire.Hello) (found *Meeting) {
+// routeByGroup returns the endpoint that a hello is for, if there is one. A nil hello goes to any, the forming first.
+func (l *listener) routeByGroup(hello *wire.Hello) (found *Endpoint) {
 	ports.Lock()
 	defer ports.Unlock()
-	for _, c := range ports.claims {
+	for _, r := range ports.reservations {
 		switch {
-		case c.door != d || c.meeting == nil:
-		case !c.formed && (hello == nil || hello.Group == wire.GroupID{}), hello != nil && hello.Group == c.ID:
-			return c.meeting
+		case r.listener != l || r.endpoint == nil:
+		case !r.formed && (hello == nil || hello.Group == wire.GroupID{}), hello != nil && hello.Group == r.ID:
+			return r.endpoint
 		case hello == nil:
-			found = c.meeting
+			found = r.endpoint
 		}
 	}
 	return found
 }
 
-func (c *Claim) serve(m *Meeting) {
+func (r *Reservation) serve(e *Endpoint) {
 	ports.Lock()
 	defer ports.Unlock()
-	c.meeting = m
-	c.door.open()
+	r.endpoint = e
+	r.listener.open()
 }
 
-func (c *Claim) markFormed() {
+func (r *Reservation) markFormed() {
 	ports.Lock()
 	defer ports.Unlock()
-	c.formed = true
+	r.formed = true
 }
 
 // Descriptors lists the listening socket, unless it is closed.
-func (c *Claim) Descriptors() []int { return c.door.descriptors() }
+func (r *Reservation) Descriptors() []int { return r.listener.descriptors() }
 
-// Close gives the claim up, and frees the port if no other group has one. It is called once. A nil claim is none.
-func (c *Claim) Close() {
-	if c == nil {
+// Close gives the reservation up, and frees the port if no other group has one. It is called once. A nil reservation is none.
+func (r *Reservation) Close() {
+	if r == nil {
 		return
 	}
 	ports.Lock()
-	ports.claims = slices.DeleteFunc(ports.claims, func(other *Claim) bool { return other == c })
-	last := !slices.ContainsFunc(ports.claims, func(other *Claim) bool { return other.door == c.door })
+	ports.reservations = slices.DeleteFunc(ports.reservations, func(other *Reservation) bool { return other == r })
+	last := !slices.ContainsFunc(ports.reservations, func(other *Reservation) bool { return other.listener == r.listener })
 	if last {
-		c.door.close() // under the lock, so that the port is never both unclaimed and in use
+		r.listener.close() // under the lock, so that the port is never both unreserved and in use
 	}
 	ports.Unlock()
 	if last {
-		c.door.tasks.Wait()
+		r.listener.tasks.Wait()
 	}
 }

@@ -20,22 +20,22 @@ import (
 func localAddress(id [16]byte) string { return link.LocalAddress(hex.EncodeToString(id[:])) }
 
 // listenLocally opens the local socket, or else leaves this rank to TCP.
-func (m *Meeting) listenLocally() {
+func (e *Endpoint) listenLocally() {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // it never fails
-	if listener, err := net.Listen("unix", localAddress(id)); err == nil {
-		m.local, m.localDoor = id, &door{listener: listener, route: func(*wire.Hello) *Meeting { return m }}
-		m.localDoor.open()
+	if socket, err := net.Listen("unix", localAddress(id)); err == nil {
+		e.local, e.localListener = id, &listener{socket: socket, route: func(*wire.Hello) *Endpoint { return e }}
+		e.localListener.open()
 	}
 }
 
 // queueSize shrinks as links multiply, which keeps a rank's shared memory under 16 MiB. On a crowded host, most data
 // goes to ranks that are a power of two ahead.
-func (m *Meeting) queueSize(peer int) int {
-	switch ahead := (peer - m.Rank + m.Settings.World) % m.Settings.World; {
-	case m.Settings.World <= 4:
+func (e *Endpoint) queueSize(peer int) int {
+	switch ahead := (peer - e.Rank + e.Settings.World) % e.Settings.World; {
+	case e.Settings.World <= 4:
 		return 1 << 20
-	case m.onHost <= 17 || ahead&(ahead-1) == 0:
+	case e.onHost <= 17 || ahead&(ahead-1) == 0:
 		return 256 << 10
 	default:
 		return 32 << 10
@@ -43,16 +43,16 @@ func (m *Meeting) queueSize(peer int) int {
 }
 
 // offerMemory makes a link through shared memory, if the peer is on this host and both sides can.
-func (m *Meeting) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link, error) {
+func (e *Endpoint) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link, error) {
 	var memory link.Memory
 	reached := false
 	conn, err := converse(ctx, "unix", localAddress(theirs.Local), func(conn net.Conn) (err error) {
 		reached = true
-		if _, err := m.introduce(conn, theirs.From, theirs.Purpose); err != nil {
+		if _, err := e.introduce(conn, theirs.From, theirs.Purpose); err != nil {
 			return err
 		}
 		var fd int
-		if memory, fd, err = link.CreateMemory(m.queueSize(theirs.From)); err != nil {
+		if memory, fd, err = link.CreateMemory(e.queueSize(theirs.From)); err != nil {
 			return err
 		}
 		_, _, err = conn.(*net.UnixConn).WriteMsgUnix([]byte{accepted}, unix.UnixRights(fd), nil)
@@ -67,20 +67,20 @@ func (m *Meeting) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link
 	if err != nil {
 		memory.Close()
 		if reached && ctx.Err() == nil {
-			m.Log.Info(fmt.Sprintf("rank %d cannot share memory with rank %d, and uses TCP: %s", m.Rank, theirs.From, describe(err)))
+			e.Log.Info(fmt.Sprintf("rank %d cannot share memory with rank %d, and uses TCP: %s", e.Rank, theirs.From, describe(err)))
 		}
 		return nil, nil
 	}
 	defer func() { _ = conn.Close() }()
 	l, err := link.NewShared(conn.(*net.UnixConn), memory, directionOf(theirs.Purpose))
 	if err != nil {
-		return nil, m.ownFault(err)
+		return nil, e.ownFault(err)
 	}
 	return l, nil
 }
 
 // acceptMemory is the other half of offerMemory.
-func (m *Meeting) acceptMemory(conn *net.UnixConn, theirs wire.Hello) error {
+func (e *Endpoint) acceptMemory(conn *net.UnixConn, theirs wire.Hello) error {
 	memory, err := receiveMemory(conn)
 	if err == nil {
 		err = commit(conn)
@@ -94,9 +94,9 @@ func (m *Meeting) acceptMemory(conn *net.UnixConn, theirs wire.Hello) error {
 	}
 	l, err := link.NewShared(conn, memory, !directionOf(theirs.Purpose))
 	if err != nil {
-		return m.ownFault(err)
+		return e.ownFault(err)
 	}
-	return m.deliver(conn, theirs, l)
+	return e.deliver(conn, theirs, l)
 }
 
 func receiveMemory(conn *net.UnixConn) (link.Memory, error) {

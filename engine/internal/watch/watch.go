@@ -31,8 +31,8 @@ type Config struct {
 	// These two must neither block, nor use the watch.
 	Alarm func(wire.Notice) // is told of each new notice
 	Dial  func(rank int)    // starts a control connection, and later calls Attach or Unanswered
-	// Doings says what the rank is busy with, as the end of a notice. It may take until judge.AnswerWithin.
-	Doings func() string
+	// Activity says what the rank is busy with, as the end of a notice. It may take until judge.AnswerWithin.
+	Activity func() string
 }
 
 // Watch is one rank's part of the control ring.
@@ -120,7 +120,7 @@ func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 	}
 	if out.Asked {
 		w.spawn(func() {
-			text := w.Doings()
+			text := w.Activity()
 			w.feed(func(at judge.Moment) { w.machine.Answer(at, text) })
 		})
 	}

@@ -16,7 +16,7 @@ func start(t *testing.T, rank int) (w *Watch, alarms <-chan struct{}) {
 	alarm := make(chan struct{}, 16)
 	w = Start(Config{
 		Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute,
-		Alarm: func(wire.Notice) { alarm <- struct{}{} }, Doings: func() string { return "; it sleeps" },
+		Alarm: func(wire.Notice) { alarm <- struct{}{} }, Activity: func() string { return "; it sleeps" },
 	})
 	t.Cleanup(w.Close)
 	return w, alarm

@@ -49,10 +49,10 @@ func (m *Member) otherFailure() string {
 	return ""
 }
 
-// SetDoings takes a function that says where this rank's own code is, or returns "" if it cannot in the given time.
-func (m *Member) SetDoings(describe func(within time.Duration) string) { m.describe.Store(&describe) }
+// SetStack takes a function that says where this rank's own code is, or returns "" if it cannot in the given time.
+func (m *Member) SetStack(describe func(within time.Duration) string) { m.describe.Store(&describe) }
 
-func (m *Member) doings() (text string) {
+func (m *Member) activity() (text string) {
 	if describe := m.describe.Load(); describe != nil {
 		text = (*describe)(judge.AnswerWithin)
 	}

@@ -1,0 +1,215 @@
+// Package rendezvous turns addresses and a token into authenticated links, at set-up or on demand.
+package rendezvous
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/wire"
+)
+
+// Config describes the rank that is joining.
+type Config struct {
+	Rank      int
+	Addresses []string
+	Roster    judge.Roster // the addresses as errors show them
+	Token     []byte
+	Settings  wire.Settings
+	Heartbeat time.Duration
+	Log       *slog.Logger
+
+	GroupIDs []wire.GroupID // every rank's, if they are known before set-up
+
+	Links     map[wire.Purpose]*link.Table // where new links go
+	OnControl func(peer int, side judge.Side, conn *net.TCPConn, heartbeat time.Duration) error
+	OnFault   func(*Fault) // told of faults that the listener meets
+}
+
+// Fault is a failure to connect, with the rank to look at.
+type Fault struct {
+	Peer int
+	Text string
+}
+
+func (f *Fault) Error() string { return f.Text }
+
+// Endpoint accepts and dials a rank's connections until it is closed.
+type Endpoint struct {
+	Config
+	reservation   *Reservation
+	localListener *listener // or nil
+	local         [16]byte  // names it
+	onHost        int       // how many ranks seem to share this host
+	groups        atomic.Pointer[[]wire.GroupID]
+	life          context.Context // ends at Close
+	end           context.CancelFunc
+	tasks         sync.WaitGroup
+
+	mu       sync.Mutex
+	closed   bool
+	arrivals map[arrival]chan struct{} // each is closed once its connection has come
+	refusals []refusal
+}
+
+type arrival struct {
+	peer    int
+	purpose wire.Purpose
+}
+
+// Open starts accepting on a reservation, which it takes over.
+func Open(reservation *Reservation, config Config) *Endpoint {
+	e := &Endpoint{Config: config, reservation: reservation, onHost: OnHost(config.Addresses, config.Rank), arrivals: map[arrival]chan struct{}{}}
+	e.life, e.end = context.WithCancel(context.Background())
+	if e.GroupIDs != nil {
+		e.groups.Store(&e.GroupIDs)
+	}
+	if !e.Settings.TCPOnly {
+		e.listenLocally()
+	}
+	reservation.serve(e)
+	return e
+}
+
+// GroupID is what peers must put in their hellos to this rank, once set-up has told them.
+func (e *Endpoint) GroupID() wire.GroupID { return e.reservation.ID }
+
+// SharePort reserves this group's port for one whose ranks will know each other's ids. It is nil once the endpoint is closed.
+func (e *Endpoint) SharePort() *Reservation { return e.reservation.share() }
+
+// SetGroupIDs takes every rank's GroupID. The ring has formed, so another group may now share this one's port.
+func (e *Endpoint) SetGroupIDs(ids []wire.GroupID) {
+	e.groups.Store(&ids)
+	e.reservation.markFormed()
+}
+
+// Go runs a task in the background, with a context that Close ends.
+func (e *Endpoint) Go(task func(context.Context)) {
+	if e.enter() {
+		go func() {
+			defer e.leave()
+			task(e.life)
+		}()
+	}
+}
+
+// run runs a task that Close waits for, unless the endpoint is closed.
+func (e *Endpoint) run(task func()) {
+	if e.enter() {
+		defer e.leave()
+		task()
+	}
+}
+
+func (e *Endpoint) enter() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.closed {
+		e.tasks.Add(1)
+	}
+	return !e.closed
+}
+
+// leave is deferred. It turns a panic into a fault.
+func (e *Endpoint) leave() {
+	if p := recover(); p != nil {
+		e.OnFault(&Fault{e.Rank, fmt.Sprintf("internal error on rank %d: %v", e.Rank, p)})
+	}
+	e.tasks.Done()
+}
+
+// arrivalOf is called with mu held.
+func (e *Endpoint) arrivalOf(peer int, purpose wire.Purpose) chan struct{} {
+	key := arrival{peer, purpose}
+	if e.arrivals[key] == nil {
+		e.arrivals[key] = make(chan struct{})
+	}
+	return e.arrivals[key]
+}
+
+func (e *Endpoint) arrive(peer int, purpose wire.Purpose) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	select {
+	case <-e.arrivalOf(peer, purpose):
+	default:
+		close(e.arrivalOf(peer, purpose))
+	}
+}
+
+// Await waits for a peer to dial in. Its error is a *Fault.
+func (e *Endpoint) Await(ctx context.Context, peer int, purpose wire.Purpose) error {
+	e.mu.Lock()
+	arrived := e.arrivalOf(peer, purpose)
+	e.mu.Unlock()
+	select {
+	case <-arrived:
+		return nil
+	case <-ctx.Done():
+		return &Fault{peer, fmt.Sprintf("%s did not connect to %s within connect_timeout; check that it "+
+			"has called connect, and can reach that address%s%s",
+			e.Roster.Name(peer), e.Roster.Name(e.Rank), e.loopbackHint(e.Rank), e.quoteRefusals())}
+	}
+}
+
+func (e *Endpoint) loopbackHint(rank int) string {
+	if !isLoopback(e.Addresses[rank]) {
+		return ""
+	}
+	return fmt.Sprintf("; rank %d advertises a loopback address, so if it is on another host, set interface= or "+
+		"bind it to an address that its peers can reach", rank)
+}
+
+// Descriptors lists the listening sockets.
+func (e *Endpoint) Descriptors() (fds []int) {
+	e.run(func() {
+		if fds = e.reservation.Descriptors(); e.localListener != nil {
+			fds = append(fds, e.localListener.descriptors()...)
+		}
+	})
+	return fds
+}
+
+// Close stops listening and dialling, and returns once no handshake is left. It may be called again.
+func (e *Endpoint) Close() {
+	e.mu.Lock()
+	wasClosed := e.closed
+	e.closed = true
+	e.mu.Unlock()
+	if wasClosed {
+		return
+	}
+	e.end()
+	e.reservation.Close()
+	if e.localListener != nil {
+		e.localListener.close()
+		e.localListener.tasks.Wait()
+	}
+	e.tasks.Wait()
+}
+
+// keepAlive readies a connection for a long life. The probes keep middleboxes from forgetting a link that is idle
+// between calls. They are patient, since to detect failures is the heartbeats' job.
+func (e *Endpoint) keepAlive(conn *net.TCPConn) {
+	every := min(max(e.Heartbeat/4, time.Second), 15*time.Second)
+	_ = conn.SetDeadline(time.Time{})
+	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: every, Interval: every, Count: 127})
+}
+
+func (e *Endpoint) ownFault(err error) *Fault {
+	return &Fault{e.Rank, fmt.Sprintf("%s cannot open a connection: %v", e.Roster.Name(e.Rank), Explain(err))}
+}
+
+func (e *Endpoint) linkFault(peer int) *Fault {
+	return &Fault{wire.Nobody, fmt.Sprintf("the connection between rank %d and %s was damaged or cut while it was being "+
+		"made; check the network, and any forwarder between them", e.Rank, e.Roster.Name(peer))}
+}
+
+// directionOf says which end of a link its dialer has.
+func directionOf(purpose wire.Purpose) link.Direction { return purpose != wire.MessagesBack }
