@@ -34,6 +34,9 @@ def fold(parts, first, op):
     """Folds the ranks' parts from the left, going round the ring from `first`."""
     if (dtype := parts[0].dtype).kind == "c":  # whose two parts are folded and divided apart
         return fold([part.view(part.real.dtype) for part in parts], first, op).view(dtype)
+    if dtype.name in ("float16", "bfloat16"):  # which fold in float32, and are rounded once
+        with np.errstate(all="ignore"):
+            return fold([part.astype(np.float32) for part in parts], first, op).astype(dtype)
     result, *rest = parts[first:] + parts[:first]
     with np.errstate(all="ignore"):
         for part in rest:

@@ -173,18 +173,20 @@ func (p *Plan) takeMembers(r *row, a *Arguments) error {
 
 func (p *Plan) chooseKernel(a *Arguments, world int) error {
 	p.Description.Op = a.Op
-	dtype, defined := a.DType, false
-	if a.Fold != nil {
-		if a.Kind != ReduceScatter || a.DType != reduce.Opaque || a.Stride < 1 || a.Stride > maxStride {
-			return fmt.Errorf("a Fold is for a reduce-scatter of Opaque bytes, with a stride of 1 to %d", maxStride)
+	if a.Fold == nil {
+		var defined bool
+		if p.Kernel, defined = reduce.ForRanks(a.DType, a.Op, world); !defined {
+			return fmt.Errorf("cannot reduce %s with %s", a.DType, a.Op)
 		}
-		p.Description.Digest = p.Description.Digest.Mix(a.Stride)
-		p.Kernel, p.Sizes.Stride, dtype = reduce.Foreign(a.Fold), a.Stride, reduce.Uint8
-	} else if p.Kernel, defined = reduce.Lookup(dtype, a.Op); !defined {
-		return fmt.Errorf("cannot reduce %s with %s", dtype, a.Op)
+		p.Sizes.Widens = p.Kernel.Widens()
+		return nil
 	}
-	if world == 1 {
-		p.Kernel = reduce.Identity(dtype)
+	if a.Kind != ReduceScatter || a.DType != reduce.Opaque || a.Stride < 1 || a.Stride > maxStride {
+		return fmt.Errorf("a Fold is for a reduce-scatter of Opaque bytes, with a stride of 1 to %d", maxStride)
+	}
+	p.Description.Digest = p.Description.Digest.Mix(a.Stride)
+	if p.Kernel, p.Sizes.Stride = reduce.Foreign(a.Fold), a.Stride; world == 1 {
+		p.Kernel = reduce.Identity(reduce.Uint8)
 	}
 	return nil
 }

@@ -70,13 +70,11 @@ func (r *Runner) nextMembers() {
 			sizes.Starts = &m.starts
 		}
 	}
-	if plan.Kernel, _ = reduce.Lookup(first.DType, plan.Description.Op); r.topology.World == 1 {
-		plan.Kernel = reduce.Identity(first.DType)
-	}
-	if plan.Description.Op == reduce.Mean {
+	plan.Kernel, _ = reduce.ForRanks(first.DType, plan.Description.Op, r.topology.World)
+	if sizes.Widens = plan.Kernel.Widens(); plan.Description.Op == reduce.Mean && !sizes.Widens {
 		r.undivided, r.dtype = data, first.DType
 	}
-	m.left, sizes.Count, r.sequel = m.left[count:], length/sizes.Size, (*Runner).nextMembers
+	m.left, sizes.Count, r.nextPhase = m.left[count:], length/sizes.Size, (*Runner).nextMembers
 	r.startSchedule(m.algorithm, sizes, data, data)
 }
 

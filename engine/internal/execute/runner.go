@@ -71,7 +71,7 @@ type position struct {
 	buffers      [schedule.Blocks][]byte
 	undivided    []byte        // what is left of the sums of a mean
 	dtype        reduce.DType  // of those
-	sequel       func(*Runner) // follows the schedule, and may start another
+	nextPhase    func(*Runner) // follows the schedule, and may start another
 	halted       bool          // the call cannot complete, and awaits the notice that says why
 
 	nextRound     int
@@ -190,10 +190,10 @@ func (r *Runner) begin(plan *call.Plan) {
 		return
 	case plan.LongBlocks != nil:
 		r.blocks.begin(plan.Out)
-		r.sequel = (*Runner).placeBlocks
+		r.nextPhase = (*Runner).placeBlocks
 	case plan.Staged:
 		r.buffers[schedule.Out] = r.memory.staged
-	case plan.Description.Op == reduce.Mean:
+	case plan.Description.Op == reduce.Mean && !plan.Sizes.Widens:
 		r.undivided, r.dtype = plan.Out, plan.Description.DType
 	}
 	if r.built != (cachedRound{plan.Description.Kind, plan.Sizes}) {
@@ -235,10 +235,10 @@ func (r *Runner) loop() (moved, completed bool) {
 			n := min(len(r.undivided), stepBytes)
 			r.dtype.Divide(r.undivided[:n], r.topology.World)
 			r.undivided, r.handled = r.undivided[n:], r.handled+n
-		case r.sequel != nil:
-			sequel := r.sequel
-			r.sequel = nil
-			sequel(r)
+		case r.nextPhase != nil:
+			nextPhase := r.nextPhase
+			r.nextPhase = nil
+			nextPhase(r)
 		default:
 			return true, true
 		}

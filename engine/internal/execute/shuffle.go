@@ -29,7 +29,7 @@ func (r *Runner) shareLengths() {
 	}
 	count := s.starts[world]
 	s.pairs.Lengths = slices.Grow(s.pairs.Lengths[:0], count)[:count]
-	s.parts, plan.Parts, r.sequel = plan.Parts, nil, (*Runner).moveBlocks
+	s.parts, plan.Parts, r.nextPhase = plan.Parts, nil, (*Runner).moveBlocks
 	sizes := schedule.Call{Count: count, Size: 8, Root: plan.Sizes.Root, Starts: &s.starts}
 	r.startSchedule(schedule.Allgather, sizes, intBytes(plan.Lengths), intBytes(s.pairs.Lengths))
 }

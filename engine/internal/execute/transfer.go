@@ -179,6 +179,9 @@ func (r *Runner) receiveBlocks(s *schedule.Step) (moved, done bool) {
 func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool) {
 	// The end of a queue's memory falls between units only if they divide the alignment of a payload.
 	unit := max(r.plan.Sizes.Size, r.plan.Sizes.Stride)
+	if s.From.Length > s.With.Length { // the frame holds running folds
+		unit *= 2
+	}
 	if lender, ok := r.links.In[s.Peer].(link.Lender); ok && !r.bouncing && unit <= wire.HeaderSize && unit&(unit-1) == 0 {
 		if ready {
 			return r.foldInPlace(s, lender, unit)
@@ -187,7 +190,7 @@ func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool)
 			return false, false
 		}
 	}
-	bounce := r.memory.bounce[:s.To.Length]
+	bounce := r.memory.bounce[:s.From.Length]
 	moved, done = r.receive(s.Peer, bounce)
 	if r.bouncing = r.reader.Started(); !done || !ready {
 		return moved, false
@@ -199,7 +202,7 @@ func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool)
 
 func (r *Runner) foldInPlace(s *schedule.Step, lender link.Lender, unit int) (moved, done bool) {
 	if !r.reader.HasHeader() {
-		n, err := r.reader.ReadHeader(r.links.In[s.Peer], s.To.Length)
+		n, err := r.reader.ReadHeader(r.links.In[s.Peer], s.From.Length)
 		if moved = r.received(s.Peer, n, err); !moved || r.reader.Done() {
 			return moved, moved
 		}
@@ -208,8 +211,21 @@ func (r *Runner) foldInPlace(s *schedule.Step, lender link.Lender, unit int) (mo
 	if !r.received(s.Peer, len(view), err) {
 		return moved, false
 	}
-	at := r.reader.Offset()
-	r.plan.Kernel.Apply(r.bytes(s.To)[at:at+len(view)], r.bytes(s.With)[at:], view)
+	start, end := r.reader.Offset(), r.reader.Offset()+len(view)
+	r.plan.Kernel.Apply(matching(r.bytes(s.To), s.From.Length, start, end), matching(r.bytes(s.With), s.From.Length, start, end), view)
 	r.reader.Discard(lender, len(view))
 	return true, r.reader.Done()
+}
+
+// matching returns the elements of an operand that go with bytes start to end of a frame of some length. In a call that
+// widens, either may be twice as wide as the other.
+func matching(operand []byte, frameLength, start, end int) []byte {
+	switch {
+	case len(operand) > frameLength:
+		return operand[2*start : 2*end]
+	case len(operand) < frameLength:
+		return operand[start/2 : end/2]
+	default:
+		return operand[start:end]
+	}
 }

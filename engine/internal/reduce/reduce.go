@@ -40,7 +40,7 @@ const (
 	Max
 	Min
 	Prod
-	Mean // a sum, which the caller then divides
+	Mean // a sum, which the caller then divides unless the kernel widens
 	BitAnd
 	BitOr
 	BitXor
@@ -114,7 +114,24 @@ func (o Op) String() string {
 type Kernel struct {
 	vector vectorKernel
 	scalar scalarKernel
+	wide   WideKernel // stands in for both, if it has a format
 }
+
+// ForRanks finds the kernel for a reduction over so many ranks, if the operator is defined for the type.
+func ForRanks(d DType, op Op, ranks int) (Kernel, bool) {
+	if wide, needed := LookupWide(d, op, ranks); needed {
+		return Kernel{wide: wide}, true
+	}
+	kernel, defined := Lookup(d, op)
+	if defined && ranks == 1 {
+		kernel = Identity(d)
+	}
+	return kernel, defined
+}
+
+// Widens reports whether the kernel is a [WideKernel], whose running folds are twice as long as its inputs. Such a
+// kernel divides a mean itself.
+func (k Kernel) Widens() bool { return k.wide.format != nil }
 
 // Lookup finds the kernel for a type and an operator, if that pair is defined.
 func Lookup(d DType, op Op) (Kernel, bool) {
@@ -124,7 +141,7 @@ func Lookup(d DType, op Op) (Kernel, bool) {
 	if op == Mean && dtypes[d].divide != nil {
 		op = Sum
 	}
-	kernel := Kernel{vectors[d][op], dtypes[d].scalars[op]}
+	kernel := Kernel{vector: vectors[d][op], scalar: dtypes[d].scalars[op]}
 	return kernel, kernel.scalar != nil
 }
 
@@ -148,8 +165,13 @@ func Foreign(fold func(sum, addend []byte)) Kernel {
 	}}
 }
 
-// Apply sets dst[i] = a[i] op b[i]. dst may be a or b, but must not overlap them otherwise.
+// Apply sets dst[i] = a[i] op b[i]. dst may be a or b, but must not overlap them otherwise. If the kernel widens,
+// the lengths matter as in [WideKernel.Apply].
 func (k Kernel) Apply(dst, a, b []byte) {
+	if k.Widens() {
+		k.wide.Apply(dst, a, b)
+		return
+	}
 	a, b = a[:len(dst)], b[:len(dst)]
 	bulk := 0
 	if k.vector != nil && len(dst) >= vectorBytes {

@@ -37,7 +37,7 @@ type allreducePlan struct {
 type spread uint8
 
 const (
-	inBarrier spread = iota // a barrier in which the frames that tell of the root transferPayload the data
+	inBarrier spread = iota // a barrier in which the frames that tell of the root carry the data
 	scattered
 	chained
 )
