@@ -27,9 +27,9 @@ test-old-lightgbm: $(CORE) .tools/lightgbm-4.3/ready
 test-torch: $(CORE) .tools/torch/has-package
 	bench/on-loopback .tools/torch/bin/python -m pytest tests/torch_backend
 
-# Emulation cannot run the race detector, and would make a timed comparison meaningless.
+# Emulation cannot run the race detector.
 test-arm64: | tools
-	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m -skip TestSpinningDoesNotSlow $$(go list ./engine/... | grep -v /schedule$$)
+	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m $$(go list ./engine/... | grep -v /schedule$$)
 
 # The hosts live inside an outer namespace that has no way out, and vanish with it.
 test-network: $(CORE) .venv/has-tests

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -11,11 +10,26 @@ import (
 	"golang.org/x/sys/unix"
 
 	"silvic-net/engine/internal/wait"
+	"silvic-net/engine/internal/watch"
 )
 
-// coreTime runs small calls with every rank on one core, and returns how long the ranks had that core. On an idle
-// machine that is the time that passed. On a busy one, it leaves out what other processes took.
-func coreTime(t *testing.T, group []*TCPCollective) time.Duration {
+// countYields lengthens the spin, and counts the times that a spinning rank offers its core. Each offer seems to take
+// no time, so that other processes on a busy machine do not make the ranks give up spinning.
+func countYields(t *testing.T) *atomic.Int64 {
+	var yields atomic.Int64
+	spinFor, offerCore := wait.SpinFor, wait.OfferCore
+	t.Cleanup(func() { wait.SpinFor, wait.OfferCore = spinFor, offerCore })
+	wait.SpinFor = 20 * spinFor
+	wait.OfferCore = func() time.Duration {
+		yields.Add(1)
+		before := watch.Monotonic()
+		offerCore()
+		return before
+	}
+	return &yields
+}
+
+func firstCore(t *testing.T) *unix.CPUSet {
 	var allowed, one unix.CPUSet
 	require.NoError(t, unix.SchedGetaffinity(0, &allowed))
 	for cpu := 0; one.Count() == 0; cpu++ {
@@ -23,38 +37,28 @@ func coreTime(t *testing.T, group []*TCPCollective) time.Duration {
 			one.Set(cpu)
 		}
 	}
-	var total atomic.Int64
-	allSucceed(t, together(len(group), func(r int) error {
-		runtime.LockOSThread() // for good, so that the pinned thread ends with the goroutine
-		var before, after unix.Timespec
-		err := errors.Join(unix.SchedSetaffinity(0, &one), unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &before))
-		for i := 0; i < 50 && err == nil; i++ {
-			err = sumOf(group[r], 1)
-		}
-		err = errors.Join(err, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &after))
-		total.Add(after.Nano() - before.Nano())
-		return err
-	}))
-	return time.Duration(total.Load())
+	return &one
 }
 
-// A spin that held on to the core would cost its whole length at each hop, while one that yields costs the same at any
-// length. So the test lengthens the spin until the difference dwarfs the noise.
-func TestSpinningDoesNotSlowRanksThatShareACore(t *testing.T) {
-	const world = 8
+// On one core, a rank's wait ends only once its peer has run. A spin that never offered the core would count no yields,
+// and one whose offers did not hand it over would count hundreds in each wait.
+func TestSpinningRanksThatShareACoreHandItToEachOther(t *testing.T) {
+	const world, calls = 8, 50
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * world))
-	usual := wait.SpinFor
-	defer func() { wait.SpinFor = usual }()
 	eachMode(t, func(t *testing.T, options Options) {
-		with, without := time.Hour, time.Hour
-		for range 7 {
-			group := newGroup(t, world, options) // a new one has not yet learnt to skip its spins
-			wait.SpinFor = 0
-			without = min(without, coreTime(t, group))
-			wait.SpinFor = 20 * usual
-			with = min(with, coreTime(t, group))
-		}
-		t.Logf("the calls take %s with spinning and %s without", with, without)
-		require.Less(t, with, 2*without)
+		yields, core := countYields(t), firstCore(t)
+		group := newGroup(t, world, options)
+		yields.Store(0)
+		allSucceed(t, together(world, func(r int) error {
+			runtime.LockOSThread() // for good, so that the pinned thread ends with the goroutine
+			err := unix.SchedSetaffinity(0, core)
+			for i := 0; i < calls && err == nil; i++ {
+				err = sumOf(group[r], 1)
+			}
+			return err
+		}))
+		t.Logf("%d yields", yields.Load())
+		require.GreaterOrEqual(t, yields.Load(), int64(world))
+		require.Less(t, yields.Load(), int64(100*world*calls))
 	})
 }

@@ -11,8 +11,8 @@ import (
 // SpinFor is the least that a wait retries before it sleeps, since to wake a thread costs as much as a hop.
 var SpinFor = 50 * time.Microsecond
 
-// offerCore lets another thread run, and returns the time at which the core came back.
-var offerCore = func() time.Duration {
+// OfferCore lets another thread run, and returns the time at which the core came back. Tests replace it.
+var OfferCore = func() time.Duration {
 	link.Yield()
 	return watch.Monotonic()
 }
@@ -87,7 +87,7 @@ func (s *Spinner) Spin(now time.Duration) bool {
 
 // yield offers the core rather than spin hot, since the peer that we await may need it.
 func (s *Spinner) yield(now time.Duration) {
-	after := offerCore()
+	after := OfferCore()
 	took := after - now
 	if s.switches, s.nextYield = s.switches+1, after; took < switchTakes {
 		s.switches = 0

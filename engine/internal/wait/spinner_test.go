@@ -17,9 +17,9 @@ type simulatedCore struct {
 
 func simulate(t *testing.T, yieldTakes time.Duration) *simulatedCore {
 	c := &simulatedCore{now: time.Hour, yieldTakes: yieldTakes}
-	usual := offerCore
-	t.Cleanup(func() { offerCore = usual })
-	offerCore = func() time.Duration {
+	usual := OfferCore
+	t.Cleanup(func() { OfferCore = usual })
+	OfferCore = func() time.Duration {
 		c.yields++
 		c.now += c.yieldTakes
 		return c.now
