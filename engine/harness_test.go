@@ -48,7 +48,7 @@ func requireError(t *testing.T, err error, cause Cause, peer int, texts ...strin
 	}
 }
 
-func bindAll(t *testing.T, world int, host string) (listeners []*Listener, addresses []string) {
+func bindAll(t testing.TB, world int, host string) (listeners []*Listener, addresses []string) {
 	for range world {
 		l, err := Bind(host)
 		require.NoError(t, err)
@@ -58,7 +58,7 @@ func bindAll(t *testing.T, world int, host string) (listeners []*Listener, addre
 	return listeners, addresses
 }
 
-func join(t *testing.T, l *Listener, rank int, addresses []string, options Options) (*TCPCollective, error) {
+func join(t testing.TB, l *Listener, rank int, addresses []string, options Options) (*TCPCollective, error) {
 	if options.Timeout == 0 {
 		options.Timeout = deadline
 	}
@@ -72,7 +72,7 @@ func join(t *testing.T, l *Listener, rank int, addresses []string, options Optio
 	return c, err
 }
 
-func joinAll(t *testing.T, listeners []*Listener, addresses []string, options Options) []*TCPCollective {
+func joinAll(t testing.TB, listeners []*Listener, addresses []string, options Options) []*TCPCollective {
 	group := make([]*TCPCollective, len(listeners))
 	allSucceed(t, together(len(group), func(r int) (err error) {
 		group[r], err = join(t, listeners[r], r, addresses, options)
@@ -81,7 +81,7 @@ func joinAll(t *testing.T, listeners []*Listener, addresses []string, options Op
 	return group
 }
 
-func newGroup(t *testing.T, world int, options Options) []*TCPCollective {
+func newGroup(t testing.TB, world int, options Options) []*TCPCollective {
 	listeners, addresses := bindAll(t, world, "127.0.0.1")
 	return joinAll(t, listeners, addresses, options)
 }

@@ -46,12 +46,6 @@ type Arguments struct {
 	Timeout time.Duration
 }
 
-// Member is one array of a call on many.
-type Member struct {
-	DType reduce.DType
-	Data  []byte
-}
-
 // Plan is a call that has been checked. Of the caller's memory it refers to the data alone, not to shapes or counts.
 type Plan struct {
 	Description wire.Call // which all ranks must share
@@ -61,7 +55,7 @@ type Plan struct {
 	Kernel      reduce.Kernel
 	Timeout     time.Duration // or 0 for the group's
 	Staged      bool          // this rank gets no result, and needs the runner's memory to work in
-	Members     []Member      // not nil in a call on many arrays
+	Members     *Members      // not nil in a call on many arrays
 
 	// The rest is for a call of blocks of any lengths.
 	LongBlocks schedule.Algorithm
@@ -149,24 +143,6 @@ func (p *Plan) takeShuffled(r *row, a *Arguments, rank, world int) error {
 	}
 	if blocks := r.shuffle.BlocksFrom(rank, a.Root, world); len(p.Lengths) != blocks || left != 0 {
 		return fmt.Errorf("on this rank, %s needs %d counts that add up to the input", r.name, blocks)
-	}
-	return nil
-}
-
-func (p *Plan) takeMembers(r *row, a *Arguments) error {
-	d := &p.Description
-	p.Members, d.Count, d.Digest = append([]Member{}, a.Members...), uint64(len(a.Members)), d.Digest.Mix(int(a.Layout))
-	if r.reduces {
-		d.Op = a.Op
-	}
-	for _, m := range p.Members {
-		if size := m.DType.Size(); size == 0 || len(m.Data)%size != 0 {
-			return fmt.Errorf("%d bytes are no array of %s", len(m.Data), m.DType)
-		}
-		if _, defined := reduce.Lookup(m.DType, a.Op); r.reduces && !defined {
-			return fmt.Errorf("cannot reduce %s with %s", m.DType, a.Op)
-		}
-		d.Digest = d.Digest.Mix(int(m.DType), len(m.Data))
 	}
 	return nil
 }

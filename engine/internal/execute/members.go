@@ -1,8 +1,7 @@
 package execute
 
 import (
-	"cmp"
-	"slices"
+	"math/bits"
 
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/reduce"
@@ -13,86 +12,104 @@ import (
 // of a schedule of its own.
 const maxBundled = 256 << 10
 
-// members takes a call on many arrays through one schedule after another. A large array has its own, where it lies. Small
-// ones of one dtype share a bundle, in which chunk c holds chunk c of each. So each is folded as it would be alone.
-type members struct {
-	algorithm schedule.Algorithm
-	left      []call.Member
-	bundled   []call.Member // in the schedule that is running
-	starts    []int
-}
+// class is equal for members that may share a bundle. It is a dtype, or else unbundled.
+type class uint8
 
-func (r *Runner) beginMembers() {
-	m, plan := &r.members, r.plan
-	m.algorithm, m.left, m.bundled = plan.Schedule, plan.Members, nil
-	for i := 0; i < len(m.left) && !r.reduces(); i++ {
-		m.left[i].DType = reduce.Opaque
-	}
-	slices.SortStableFunc(m.left, func(a, b call.Member) int { return cmp.Compare(bundleOf(a), bundleOf(b)) })
-	if len(m.left) == 0 {
-		r.startSchedule(schedule.Barrier, schedule.Call{Size: 1}, nil, nil)
-		return
-	}
-	r.nextMembers()
+const unbundled class = 63
+
+// members takes a call on many arrays through one schedule after another, class by class. A large array has its own,
+// where it lies. Small ones share a bundle.
+type members struct {
+	classes uint64 // a bit for each that has members left; the lowest is under way
+	next    int    // the first member of that class that no schedule has taken, or one before it
+	bundle  bundle // of the schedule that is running; a lone array stays where it lies
 }
 
 func (r *Runner) reduces() bool { return r.plan.Description.Op != reduce.NoOp }
 
-// bundleOf is equal for members that may share a bundle, and negative for one that is too large.
-func bundleOf(m call.Member) int {
-	if len(m.Data) > maxBundled {
-		return -1
+func classOf(m *call.Member, reduces bool) class {
+	switch {
+	case len(m.Data) > maxBundled:
+		return unbundled
+	case reduces:
+		return class(m.DType)
+	default:
+		return class(reduce.Opaque)
 	}
-	return int(m.DType)
 }
 
-func (r *Runner) nextMembers() {
-	m, plan := &r.members, r.plan
-	if r.reduces() || r.topology.Rank != plan.Sizes.Root {
-		r.layOutBundle(func(member, staged []byte) { copy(member, staged) })
+func (r *Runner) beginMembers() {
+	list, reduces, classes := r.plan.Members.List, r.reduces(), uint64(0)
+	for i := range list {
+		classes |= 1 << classOf(&list[i], reduces)
 	}
-	if m.bundled = nil; len(m.left) == 0 {
-		m.left = nil
+	r.members.classes, r.members.next = classes, 0
+	if r.nextMembers(); len(list) == 0 {
+		r.startSchedule(schedule.Barrier, schedule.Call{Size: 1}, nil, nil)
+	}
+}
+
+// nextMembers starts the schedule of the next bundle or large array, if any is left.
+func (r *Runner) nextMembers() {
+	b, plan := &r.members.bundle, r.plan
+	if r.members.classes == 0 {
+		b.reset(0, 0)
+		plan.ReleaseMembers()
 		return
 	}
-	first, count := m.left[0], 1
-	data, sizes := first.Data, schedule.Call{Size: first.DType.Size(), Root: plan.Sizes.Root}
-	length := len(data)
-	for _, next := range m.left[1:] {
-		if bundleOf(next) != int(first.DType) || bundleOf(first) < 0 || length+len(next.Data) > schedule.MaxStaged {
-			break
+	dtype, op := r.fillBundle(), plan.Description.Op
+	data, sizes := b.arrays[0].data, schedule.Call{Count: b.length / b.size, Size: b.size, Root: plan.Sizes.Root}
+	if len(b.arrays) > 1 {
+		if data = r.memory.staged[:b.length]; b.chunks > 1 {
+			if sizes.Starts = &b.starts; !b.cut() {
+				r.built = cachedRound{}
+			}
 		}
-		count, length = count+1, length+len(next.Data)
-	}
-	if count > 1 {
-		m.bundled, data = m.left[:count], r.memory.staged[:length]
-		if r.layOutBundle(func(member, staged []byte) { copy(staged, member) }); r.reduces() {
-			sizes.Starts = &m.starts
+		if r.reduces() || r.topology.Rank == sizes.Root {
+			b.copy(copyIn, data)
+			r.handled += b.length
 		}
 	}
-	plan.Kernel, _ = reduce.ForRanks(first.DType, plan.Description.Op, r.topology.World)
-	if sizes.Widens = plan.Kernel.Widens(); plan.Description.Op == reduce.Mean && !sizes.Widens {
-		r.undivided, r.dtype = data, first.DType
+	plan.Kernel, _ = reduce.ForRanks(dtype, op, r.topology.World)
+	if sizes.Widens = plan.Kernel.Widens(); op == reduce.Mean && !sizes.Widens {
+		r.undivided, r.dtype = data, dtype
 	}
-	m.left, sizes.Count, r.nextPhase = m.left[count:], length/sizes.Size, (*Runner).nextMembers
-	r.startSchedule(m.algorithm, sizes, data, data)
+	plan.Sizes, r.buffers[schedule.In], r.buffers[schedule.Out], r.nextPhase = sizes, data, data, (*Runner).emptyBundle
+	r.openSchedule()
 }
 
-// layOutBundle visits each chunk of each bundled member with its place in the bundle, and notes where the chunks start.
-func (r *Runner) layOutBundle(visit func(member, staged []byte)) {
-	m, chunks, at := &r.members, 1, 0
-	if r.reduces() {
-		chunks = r.topology.World
+// fillBundle takes as many members of the current class as may share a schedule, which is at least one.
+func (r *Runner) fillBundle() (dtype reduce.DType) {
+	m, b, list, reduces := &r.members, &r.members.bundle, r.plan.Members.List, r.reduces()
+	current, i := class(bits.TrailingZeros64(m.classes)), m.next
+	for classOf(&list[i], reduces) != current {
+		i++
 	}
-	m.starts = append(m.starts[:0], 0)
-	for c := range chunks {
-		for _, member := range m.bundled {
-			size := member.DType.Size()
-			count := len(member.Data) / size
-			start, end := schedule.ChunkStart(c, count, chunks), schedule.ChunkStart(c+1, count, chunks)
-			visit(member.Data[start*size:end*size], r.memory.staged[at*size:][:(end-start)*size])
-			at += end - start
+	chunks := 1
+	if reduces {
+		if dtype = list[i].DType; r.topology.World > 2 && reduce.OrderMatters(dtype, r.plan.Description.Op) {
+			chunks = r.topology.World
 		}
-		m.starts = append(m.starts, at)
 	}
+	b.reset(dtype.Size(), chunks)
+	b.add(list[i].Data)
+	for i++; i < len(list); i++ {
+		if member := &list[i]; classOf(member, reduces) == current {
+			if current == unbundled || b.length+len(member.Data) > schedule.MaxStaged {
+				m.next = i
+				return dtype
+			}
+			b.add(member.Data)
+		}
+	}
+	m.classes, m.next = m.classes&^(1<<current), 0
+	return dtype
+}
+
+// emptyBundle follows a schedule, and gives the members their results.
+func (r *Runner) emptyBundle() {
+	if b := &r.members.bundle; len(b.arrays) > 1 && (r.reduces() || r.topology.Rank != r.plan.Sizes.Root) {
+		b.copy(copyOut, r.memory.staged)
+	}
+	r.nextMembers()
 }

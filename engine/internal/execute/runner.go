@@ -196,7 +196,13 @@ func (r *Runner) begin(plan *call.Plan) {
 	case plan.Description.Op == reduce.Mean && !plan.Sizes.Widens:
 		r.undivided, r.dtype = plan.Out, plan.Description.DType
 	}
-	if r.built != (cachedRound{plan.Description.Kind, plan.Sizes}) {
+	r.openSchedule()
+}
+
+// openSchedule begins the plan's schedule, which it builds unless that is the one in the round already.
+func (r *Runner) openSchedule() {
+	r.nextRound, r.sent, r.stepped = 0, 0, 0
+	if r.built != (cachedRound{r.plan.Description.Kind, r.plan.Sizes}) {
 		r.buildRound()
 	}
 }
@@ -213,7 +219,8 @@ func (r *Runner) buildRound() {
 	plan := r.plan
 	r.built = cachedRound{}
 	r.moreRounds = r.round.Build(plan.Schedule, &r.topology, &plan.Sizes, r.nextRound)
-	if r.nextRound == 0 && !r.moreRounds && plan.Sizes.Starts == nil {
+	// Starts are compared by address. Only the bundle's will do for that, since a change to them drops the cached round.
+	if starts := plan.Sizes.Starts; r.nextRound == 0 && !r.moreRounds && (starts == nil || starts == &r.members.bundle.starts) {
 		r.built = cachedRound{plan.Description.Kind, plan.Sizes}
 	}
 	for _, s := range r.round.Sends {

@@ -129,6 +129,9 @@ func ForRanks(d DType, op Op, ranks int) (Kernel, bool) {
 	return kernel, defined
 }
 
+// OrderMatters reports whether a fold of three or more values may give other bits in another order.
+func OrderMatters(d DType, op Op) bool { return dtypes[d].divide != nil && op != Max && op != Min }
+
 // Widens reports whether the kernel is a [WideKernel], whose running folds are twice as long as its inputs. Such a
 // kernel divides a mean itself.
 func (k Kernel) Widens() bool { return k.wide.format != nil }
