@@ -1,7 +1,7 @@
 """The exceptions."""
 
 
-class SilvicError(Exception):
+class SilvicError(RuntimeError):
     """The base of this package's exceptions."""
 
 

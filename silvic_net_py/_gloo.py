@@ -1,8 +1,11 @@
 """What the backends of torch and of Ray share: calls in the forms that Gloo has.
 
-Each function here prepares a call for `Member._run` or `Member._queue`.
+Gloo's shapes need not agree where sizes do. Its calls wait for an earlier one whose result they
+need, and a tensor can be resized after an async one. `run` and `queue` make a call in that way,
+given a function that prepares it.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,10 +14,12 @@ import numpy as np
 
 from ._buffers.arrays import Array, as_array, contiguous, name_of
 from ._errors import MismatchError, UsageError
-from ._group import prepare
+from ._group import messages, prepare
 from ._group.call import Combined, Prepared, Ready
+from ._group.futures import Future
 from ._group.member import Member
 from ._names import Kind
+from ._options import integer
 
 _ALIGNMENT, _ENTRY = 64, 16  # of the blocks in a result, and the size of their index's entries
 
@@ -24,6 +29,43 @@ def op_name(name: str, buffer: object) -> str:
     if str(getattr(buffer, "dtype", "")).endswith("bool"):
         return {"SUM": "max", "PRODUCT": "min"}.get(name, name.lower())
     return name.lower()
+
+
+def _flat(call: Prepared) -> Prepared:
+    return dataclasses.replace(call, source=call.source.ravel(), target=call.target.ravel())
+
+
+def _prepared(group: Member, make: Callable[..., Ready], *args: object) -> Ready:
+    try:
+        call = group._prepare(make, *args)
+    except UsageError:
+        group._pending.await_collectives()
+        call = group._prepare(make, *args)
+    if isinstance(call, Prepared) and (call.source.ndim != 1 or call.target.ndim != 1):
+        return Combined([call], _flat(call).submit, lambda _: None)
+    return call
+
+
+def run(group: Member, make: Callable[..., Ready], *args: object) -> None:
+    """Makes a blocking collective."""
+    group._execute(group._counting_refusal(_prepared, group, make, *args))
+
+
+def queue(group: Member, make: Callable[..., Ready], *args: object) -> Future[Any]:
+    """Makes an async collective."""
+    return group._add_pending(
+        group._counting_refusal(_prepared, group, make, *args), for_good=False
+    )
+
+
+def message(group: Member, buffer: object, peer: int | None, tag: int, *, sends: bool) -> Ready:
+    """Prepares a send or a receive. A peer of None is any rank."""
+    side = (
+        buffer,
+        messages.ANY_RANK if peer is None else integer("rank", peer, 0, group.world_size - 1),
+    )
+    sides = (side, None) if sends else (None, side)
+    return _prepared(group, messages.exchange, tag, *sides, np.ravel)
 
 
 def _check(
@@ -66,7 +108,7 @@ def _with_buffers(
         for target, block in zip(targets, blocks() if targets else (), strict=True):
             target.given[0][...] = block.reshape(target.given[0].shape)
 
-    return Combined([*targets, *sources], call.submit, outcome)
+    return Combined([*targets, *sources], _flat(call).submit, outcome)
 
 
 def gather(outputs: Sequence[Any], a: object, root: int | None, group: Member) -> Ready:

@@ -71,24 +71,24 @@ else:
     core = _Lazy()
 
 
-def take_error(ticket: int) -> _errors.SilvicError:
-    """The exception that a negative result stands for."""
+def take_error(ticket: int) -> tuple[_errors.SilvicError, bool]:
+    """The exception that a negative result stands for, and whether the group has ended over it."""
     failure = json.loads(core.bridge_TakeError(ticket))
     forward_logs()
     if failure["Cause"] == Cause.USAGE:
-        return _errors.UsageError(failure["Message"])
+        return _errors.UsageError(failure["Message"]), False
     return _ERRORS[failure["Cause"]](
         failure["Message"],
         rank=failure["Rank"] if failure["Rank"] >= 0 else None,
         peer=failure["Peer"] if failure["Peer"] >= 0 else None,
         call=failure["Call"] or None,
-    )
+    ), failure["Ended"]
 
 
 def check(result: int) -> int:
     """Returns a result, unless it stands for an error."""
     if result < 0:
-        raise take_error(result)
+        raise take_error(result)[0]
     return result
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import itertools
 import numbers
 import operator
 import secrets
@@ -23,12 +24,17 @@ def new_token() -> str:
     return secrets.token_hex(32)
 
 
+def shown(number: int) -> str:
+    """A whole number for a message. Python refuses to print a very long one."""
+    return str(number) if abs(number) < 10**30 else f"a number of {number.bit_length()} bits"
+
+
 def integer(name: str, value: Any, low: int, high: int) -> int:
     """Checks a whole number against inclusive bounds."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     if not low <= (number := operator.index(value)) <= high:
-        raise UsageError(f"{name} must be between {low} and {high}, not {number}")
+        raise UsageError(f"{name} must be between {low} and {high}, not {shown(number)}")
     return number
 
 
@@ -39,11 +45,13 @@ def text(name: str, value: object) -> str:
     return value
 
 
-def listed(name: str, value: object) -> list[Any]:
-    """Checks for a series of things."""
+def listed(name: str, value: object, most: int = MAX_WORLD) -> list[Any]:
+    """Checks for a series of things, by default of no more than a group has ranks."""
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a list, not {type(value).__name__}")
-    return list(value)
+    if len(items := list(itertools.islice(value, most + 1))) > most:
+        raise UsageError(f"{name} may have at most {most} entries")
+    return items
 
 
 def task(fn: object, args: object) -> None:
@@ -54,6 +62,7 @@ def task(fn: object, args: object) -> None:
         raise TypeError("fn must not be async: pass a function that calls asyncio.run")
     if not isinstance(args, Sequence) or isinstance(args, str | bytes | bytearray):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}: write args=(value,)")
+    listed("args", args, 1 << 16)
 
 
 def seconds(name: str, value: object) -> float:
@@ -62,9 +71,13 @@ def seconds(name: str, value: object) -> float:
         value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be seconds or a timedelta, not {type(value).__name__}")
-    if not float(value) > 0:
+    try:
+        number = float(value)
+    except OverflowError:
+        raise UsageError(f"{name} is out of range: for no limit, pass math.inf") from None
+    if not number > 0:
         raise UsageError(f"{name} must be positive, not {value}")
-    return min(float(value), _LONGEST)
+    return min(number, _LONGEST)
 
 
 def nanoseconds(duration: float) -> int:

@@ -9,18 +9,19 @@ COPIES: int  # as bytes
 VIEWS_IF_LARGE: int  # writable views of memory that lasts as long as they do; else copies
 WRITABLE: int  # the same, but the copies are bytearrays
 
+# What an unfinished call does with a buffer. Each is a bit.
+WRITES: int  # in its turn among the collectives
+WRITES_LATE: int  # at any time: it is a message, or copies its result back
+READS: int  # in its turn
+MESSAGE_READS: int
+
 class Group:
     """What the fast path needs of a group. It raises through the subclass's `_raise(ticket)`."""
 
     _number: int  # the engine's handle
     _world_size: int
-    _async_pending: int  # while this is not 0, every message takes the general path
-    _checks_pending: int  # and while this is not, every collective does
-    # An adapter sets this for Gloo's manners: shapes need not agree where sizes do, a tensor can be
-    # resized after an async call, and a call waits for an earlier one whose result it needs.
-    _like_gloo: bool
     _caller: int  # the thread that last made a call
-    _writing: Any  # the array, or the general path's records, that the blocking call writes to
+    _writing: Any  # the blocking call's array, its tuple of them, or the general path's records
 
     def _explain(self, ticket: int) -> Exception:
         """The subclass's: the error that a ticket stands for."""
@@ -54,6 +55,20 @@ class Group:
     ) -> None:
         """The same for a call on many arrays, in place."""
 
+    def _run_plain_many(
+        self, kind: int, op: int, layout: int, root: int, arrays: tuple[Any, ...], writes: bool, /
+    ) -> bool:
+        """Runs a blocking call on many arrays, if all are plain and apart. Tells whether it did."""
+
+    def _occupy(self, array: object, use: int, /) -> int:
+        """Notes a use of an array's memory, and returns the key that `_vacate` takes once."""
+
+    def _vacate(self, key: int, /) -> None:
+        """Forgets that use."""
+
+    def _occupants(self, array: object, uses: int, /) -> list[Any]:
+        """The arrays with any of those uses whose range of memory meets this one's."""
+
     def _exchange(
         self,
         call_id: int,
@@ -67,8 +82,10 @@ class Group:
         Returns the rank that a blocking receive got its message from.
         """
 
-    def _exchange_object(self, peer: int, tag: int, parts: list[Any], /) -> list[Any]:
-        """Sends the parts as one block. With no parts, receives a list of one block."""
+    def _exchange_object(
+        self, call_id: int, peer: int, tag: int, parts: list[Any], /
+    ) -> tuple[int, list[Any]]:
+        """Sends the parts as one block. With none, returns a sender and a list of its one block."""
 
     def _gather(
         self,

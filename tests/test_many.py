@@ -45,6 +45,55 @@ def test_large_members_are_not_copied():
     assert run(work, 2) == [(2, True)] * 2
 
 
+def test_nested_containers_and_the_numbers_in_dicts_are_reduced_in_place():
+    def work(group):
+        r = group.rank
+        state = {"layers": [{"w": np.full(2, r + 1.0)}, (np.full(1, r),)], "loss": r + 0.5, "n": 1}
+        state = dict(reversed(state.items())) if r else state
+        assert group.allreduce_async(state).result() is state
+        layers = state["layers"]
+        summed = layers[0]["w"].tolist(), layers[1][0].tolist(), state["loss"], state["n"]
+        return summed, group.broadcast({"a": {"step": 7 * r, "lr": np.float32(r)}}, 1)
+
+    with Threads(2) as threads:
+        for summed, copied in threads.each(work):
+            assert repr(summed) == "([3.0, 3.0], [1], 2.0, 2)"
+            assert copied == {"a": {"step": 7, "lr": 1}}
+            assert type(copied["a"]["lr"]) is np.float32
+
+
+@pytest.mark.parametrize("wrap", [list, lambda arrays: {"k": dict(enumerate(arrays))}])
+def test_a_rank_with_plain_arrays_matches_one_with_strided_ones(wrap):
+    def work(group):
+        arrays = [np.full((i, 2 + 2 * group.rank), i)[:, :2] for i in range(12)]
+        group.allreduce(wrap(arrays))
+        return [a.sum() for a in arrays]
+
+    with Threads(2) as threads:
+        assert threads.each(work) == [[4 * i * i for i in range(12)]] * 2
+
+
+def test_the_same_arrays_in_another_structure_are_a_mismatch():
+    with Threads(2) as threads:
+        errors = threads.errors(lambda g: g.allreduce([[np.ones(1)]] if g.rank else [np.ones(1)]))
+        assert [type(error) for error in errors] == [sn.MismatchError] * 2
+
+
+def test_too_deep_or_too_large_a_container_is_refused():
+    deep, wide, loop = np.ones(1), [], []
+    loop.append(loop)
+    for _ in range(32):
+        deep = [deep]
+    for _ in range(4):
+        wide = [wide] * 1000
+    with Threads(1) as threads:
+        (group,) = threads.groups
+        assert group.allreduce(deep) is deep
+        for a, text in [([deep], "32 deep"), (loop, "holds itself"), (wide, "1,000,000 members")]:
+            with pytest.raises(sn.UsageError, match=text):
+                group.allreduce(a)
+
+
 def test_tied_members_are_reduced_once():
     def work(group):
         a = np.ones((2, 2))
@@ -77,7 +126,8 @@ def test_a_member_that_is_refused_is_named():
                 r"a\['steps'\]: cannot take the mean of int64",
                 {"w": a, "steps": np.array(1)},
             ),
-            (TypeError, r"a\['inner'\]: .* not dict", {"inner": {"w": a}}),
+            (TypeError, r"a\['inner'\]\[1\] is a plain int", {"inner": (a, 1)}),
+            (TypeError, r"a\['inner'\]\['w'\]: .* not str", {"inner": {"w": "text"}}),
             (sn.UsageError, r"a\[0\] and a\[1\] overlap", [a[:3], a[2:]]),
         ]:
             with pytest.raises(kind, match=text):

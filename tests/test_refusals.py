@@ -120,3 +120,19 @@ def test_mistakes_outside_collectives_do_not_count():
         assert type(raised_by(group.stats, "extra")) is TypeError
         assert type(raised_by(setattr, group, "timeout", -1)) is sn.UsageError
         assert threads.each(lambda member: member.allreduce(1)) == [2, 2]
+
+
+def test_an_enormous_argument_is_refused_at_once():
+    with Threads(1) as threads:
+        (group,) = threads.groups
+        for call in [
+            lambda: group.reduce_scatter(np.ones(2), counts=range(10**12)),
+            lambda: group.alltoallv(range(10**400)),
+            lambda: group.broadcast(np.ones(2), 10**5000),
+            lambda: group.allreduce(10**5000),
+            lambda: setattr(group, "timeout", 10**400),
+            lambda: sn.spawn(print, 1, args=range(10**12)),
+        ]:
+            with pytest.raises(sn.UsageError):
+                call()
+        assert group.barrier_async().result(10**400) is None

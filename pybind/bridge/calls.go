@@ -54,8 +54,14 @@ func Start(request int64) (status int64) {
 			}
 		}()
 	}
-	for i, dtype := range view[binding.DType](r.dtypes) {
-		call.Members = append(call.Members, binding.Member{DType: dtype, Data: view[byte](view[C.silvic_span](r.parts)[i])})
+	if r.dtypes.length > 0 {
+		members := memberLists.Get().(*[]binding.Member)
+		defer memberLists.Put(members) // the engine makes its own copy
+		*members = (*members)[:0]
+		for i, dtype := range view[binding.DType](r.dtypes) {
+			*members = append(*members, binding.Member{DType: dtype, Data: view[byte](view[C.silvic_span](r.parts)[i])})
+		}
+		call.Members = *members
 	}
 	if r.reducer != 0 {
 		call.Stride = 2 * int(r.type_size) // some reducers step by twice the size that they are given
@@ -69,6 +75,8 @@ func Start(request int64) (status int64) {
 	over, err := g.Start(&call)
 	return answer(r, over, err)
 }
+
+var memberLists = sync.Pool{New: func() any { return new([]binding.Member) }}
 
 // gather is what the engine needs for a call of blocks. It is reused, so that a loop of them makes no garbage.
 type gather struct {

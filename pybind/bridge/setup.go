@@ -173,7 +173,7 @@ func form(join func(context.Context) (*engine.TCPCollective, error)) (handle int
 		var joined *engine.TCPCollective
 		if joined, g.err = join(ctx); joined != nil {
 			g.Group = binding.Of(joined)
-			g.SetStack(doingsOf(g.handle, g.answers))
+			g.SetStack(stackOf(g.handle, g.answers))
 		}
 	}()
 	return g.handle

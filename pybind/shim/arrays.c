@@ -83,3 +83,16 @@ void silvic_let_go(Held *held) {
 	if (held->owner.obj) PyBuffer_Release(&held->owner);
 	Py_DECREF(held->array);
 }
+
+// Finds the range of memory that any array's elements lie in. It returns 0, and raises, for any other object.
+int silvic_bounds(PyObject *object, silvic_span *bounds) {
+	Py_buffer view;
+	if (PyObject_GetBuffer(object, &view, PyBUF_STRIDES)) return 0;
+	*bounds = (silvic_span){(uintptr_t)view.buf, view.len ? view.itemsize : 0};
+	for (int i = 0; view.len && i < view.ndim; i++) {
+		Py_ssize_t extent = (view.shape[i] - 1) * view.strides[i];
+		bounds->address += extent < 0 ? extent : 0, bounds->length += extent < 0 ? -extent : extent;
+	}
+	PyBuffer_Release(&view);
+	return 1;
+}

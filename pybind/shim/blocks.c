@@ -106,7 +106,8 @@ PyObject *silvic_gather(PyObject *group, PyObject *args) {
 PyObject *silvic_exchange_object(PyObject *group, PyObject *args) {
 	silvic_request r = {.handle = ((Group *)group)->handle};
 	PyObject *parts;
-	if (!PyArg_ParseTuple(args, "LLO!", &r.dest, &r.tag, &PyList_Type, &parts)) return NULL;
+	if (!PyArg_ParseTuple(args, "LLLO!", &r.id, &r.dest, &r.tag, &PyList_Type, &parts)) return NULL;
 	r.source = r.dest, r.sends = PyList_Size(parts) > 0, r.receives = !r.sends;
-	return run_on(group, &r, parts, r.sends ? NO_BLOCKS : VIEWS_IF_LARGE);
+	PyObject *blocks = run_on(group, &r, parts, r.sends ? NO_BLOCKS : VIEWS_IF_LARGE);
+	return blocks ? Py_BuildValue("LN", (long long)r.source, blocks) : NULL;
 }

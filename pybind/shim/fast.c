@@ -75,6 +75,7 @@ static PyObject *take_arrays(const Method *m, Group *group, PyObject **given, He
 	}
 	request->dtype = element->dtype, request->shape = (silvic_span){(uintptr_t)in->shape, in->dimensions};
 	request->in = in->data, request->out = in_place ? in->data : out->data;
+	if (silvic_is_busy(group, request->in, WRITES_LATE) || silvic_is_busy(group, request->out, WRITES_LATE | MESSAGE_READS)) Py_CLEAR(target);
 	return target;
 }
 
@@ -89,16 +90,6 @@ static PyObject *call_function(const Method *m, PyObject *self, PyObject *const 
 	Py_XDECREF(positional);
 	Py_XDECREF(named);
 	return result;
-}
-
-// Shows the target to async calls of other threads meanwhile, whose copies of it would be stale.
-static int run(Group *group, silvic_request *request, PyObject *target) {
-	PyObject *earlier = group->writing;
-	group->writing = Py_NewRef(target);
-	Py_XDECREF(earlier);
-	int status = silvic_run_on_arrays(group, request);
-	Py_CLEAR(group->writing);
-	return status;
 }
 
 // Holds a message's arrays, and enters it in the request. Returns 0 unless all of it is plain.
@@ -116,7 +107,7 @@ static int take_message(const Method *m, const Group *group, PyObject **given, H
 		if (!target || !(element = silvic_hold(target, 1, out))) return 0;
 		r->out_dtype = element->dtype, r->out = out->data, r->out_shape = (silvic_span){(uintptr_t)out->shape, out->dimensions};
 	}
-	return apart(r->in, r->out);
+	return apart(r->in, r->out) && !silvic_is_busy(group, r->in, WRITES | WRITES_LATE) && !silvic_is_busy(group, r->out, -1);
 }
 
 static PyObject *enter_message(const Method *m, PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
@@ -125,9 +116,9 @@ static PyObject *enter_message(const Method *m, PyObject *self, PyObject *const 
 	PyObject *given[ROLES] = {0}, *result = NULL;
 	Held in, out;
 	in.array = out.array = NULL;
-	int plain = silvic_engine.usable && !group->async_pending && sort_arguments(m, args, count, names, given) &&
+	int plain = silvic_engine.usable && sort_arguments(m, args, count, names, given) &&
 	            take_message(m, group, given, &in, &out, &request);
-	int status = plain ? silvic_run_on_arrays(group, &request) : SILVIC_RAISED;
+	int status = plain ? silvic_run_in(group, &request) : SILVIC_RAISED;
 	if (status == SILVIC_DONE) {
 		result = !request.receives ? Py_NewRef(Py_None) : m->takes[SOURCE] ? Py_NewRef(out.array) : PyLong_FromLongLong(request.source);
 	}
@@ -144,11 +135,10 @@ static PyObject *enter(const Method *m, PyObject *self, PyObject *const *args, P
 	PyObject *given[ROLES] = {0}, *result = NULL;
 	Held in, out;
 	in.array = out.array = NULL;
-	if (silvic_engine.usable && !group->checks_pending && sort_arguments(m, args, count, names, given) &&
-	    read_numbers(group, given, &request)) {
+	if (silvic_engine.usable && sort_arguments(m, args, count, names, given) && read_numbers(group, given, &request)) {
 		result = m->takes[A] ? take_arrays(m, group, given, &in, &out, &request) : Py_NewRef(Py_None);
 	}
-	int status = result ? run(group, &request, result) : SILVIC_RAISED;
+	int status = result ? silvic_run_writing(group, &request, result) : SILVIC_RAISED;
 	silvic_let_go(&in);
 	silvic_let_go(&out);
 	if (status == SILVIC_DONE) return result;

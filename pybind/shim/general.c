@@ -20,7 +20,7 @@ static int run_on(PyObject *group, PyObject **objects, int shaped, silvic_reques
 		request->shape = shape_of(&views[shaped]), request->out_shape = shape_of(&views[TARGET]);
 		request->in = silvic_span_of(&views[SOURCE]), request->out = silvic_span_of(&views[TARGET]);
 		request->counts = (silvic_span){(uintptr_t)views[COUNTS].buf, views[COUNTS].len / sizeof(int64_t)};
-		status = silvic_run_on_arrays((Group *)group, request);
+		status = silvic_run_in((Group *)group, request);
 	}
 	while (held--) PyBuffer_Release(&views[held]);
 	return status;
@@ -64,16 +64,4 @@ int silvic_hold_parts(PyObject *list, Parts *parts, silvic_request *request) {
 void silvic_let_go_of_parts(Parts *parts) {
 	while (parts->held--) PyBuffer_Release(&parts->views[parts->held]);
 	PyMem_Free(parts->views);
-}
-
-PyObject *silvic_submit_many(PyObject *group, PyObject *args) {
-	silvic_request r = {.handle = ((Group *)group)->handle};
-	PyObject *arrays, *dtypes;
-	Parts parts;
-	if (!PyArg_ParseTuple(args, "LbbLLO!S", &r.id, &r.kind, &r.op, &r.layout, &r.root, &PyList_Type, &arrays, &dtypes)) return NULL;
-	((Group *)group)->caller = PyThread_get_thread_ident();
-	r.dtypes = (silvic_span){(uintptr_t)PyBytes_AsString(dtypes), PyBytes_Size(dtypes)};
-	int status = silvic_hold_parts(arrays, &parts, &r) ? silvic_run(&r) : SILVIC_RAISED;
-	silvic_let_go_of_parts(&parts);
-	return status == SILVIC_DONE ? Py_NewRef(Py_None) : silvic_raise(group, &r, status);
 }

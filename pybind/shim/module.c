@@ -26,9 +26,6 @@ static PyObject *attach(PyObject *module, PyObject *args) {
 static PyMemberDef group_members[] = {
     {"_number", T_LONGLONG, offsetof(Group, handle)},
     {"_world_size", T_LONGLONG, offsetof(Group, world_size)},
-    {"_async_pending", T_LONGLONG, offsetof(Group, async_pending)},
-    {"_checks_pending", T_LONGLONG, offsetof(Group, checks_pending)},
-    {"_like_gloo", T_BOOL, offsetof(Group, like_gloo)},
     {"_caller", T_ULONG, offsetof(Group, caller)},
     {"_writing", T_OBJECT, offsetof(Group, writing)},
     {0},
@@ -37,6 +34,10 @@ static PyMemberDef group_members[] = {
 static PyMethodDef group_methods[] = {
     {"_submit", silvic_submit, METH_VARARGS},
     {"_submit_many", silvic_submit_many, METH_VARARGS},
+    {"_run_plain_many", silvic_run_plain_many, METH_VARARGS},
+    {"_occupy", silvic_occupy, METH_VARARGS},
+    {"_vacate", silvic_vacate, METH_O},
+    {"_occupants", silvic_occupants, METH_VARARGS},
     {"_exchange", silvic_exchange, METH_VARARGS},
     {"_exchange_object", silvic_exchange_object, METH_VARARGS},
     {"_gather", silvic_gather, METH_VARARGS},
@@ -71,6 +72,8 @@ __attribute__((visibility("default"))) PyObject *PyInit__shim(void) {
 	PyObject *module = PyModule_Create(&definition);
 	if (module && (PyModule_AddType(module, silvic_group_type) || PyModule_AddIntMacro(module, NO_BLOCKS) ||
 	               PyModule_AddIntMacro(module, COPIES) || PyModule_AddIntMacro(module, VIEWS_IF_LARGE) ||
-	               PyModule_AddIntMacro(module, WRITABLE))) Py_CLEAR(module);
+	               PyModule_AddIntMacro(module, WRITABLE) || PyModule_AddIntMacro(module, WRITES) ||
+	               PyModule_AddIntMacro(module, WRITES_LATE) || PyModule_AddIntMacro(module, READS) ||
+	               PyModule_AddIntMacro(module, MESSAGE_READS))) Py_CLEAR(module);
 	return module;
 }

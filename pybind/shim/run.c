@@ -83,11 +83,19 @@ int silvic_run(silvic_request *request) {
 	return silvic_finish(request, without_gil(silvic_engine.start, request));
 }
 
-// Runs a request on arrays, without their shapes if the group does not compare those.
-int silvic_run_on_arrays(Group *group, silvic_request *request) {
+int silvic_run_in(Group *group, silvic_request *request) {
 	group->caller = (unsigned long)pthread_self();
-	if (group->like_gloo) request->shape = request->out_shape = (silvic_span){0};
 	return silvic_run(request);
+}
+
+// Shows the target to async calls of other threads meanwhile, whose copies of it would be stale.
+int silvic_run_writing(Group *group, silvic_request *request, PyObject *target) {
+	PyObject *earlier = group->writing;
+	group->writing = Py_NewRef(target);
+	Py_XDECREF(earlier);
+	int status = silvic_run_in(group, request);
+	Py_CLEAR(group->writing);
+	return status;
 }
 
 // Raises the error of a call that did not complete.

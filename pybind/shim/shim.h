@@ -10,14 +10,18 @@
 // A status of the shim's own: a Python exception is pending.
 enum { SILVIC_RAISED = -1 };
 
+// What an unfinished call does with a buffer. A collective reads and writes in its turn. A late write is a message's, or
+// that of a result which is copied back.
+enum { WRITES = 1, WRITES_LATE = 2, READS = 4, MESSAGE_READS = 8, USES = 4 };
+
+typedef struct Busy Busy;
+
 typedef struct {
 	PyObject_HEAD
 	long long handle, world_size;
-	long long async_pending;  // async calls and messages that are unfinished
-	long long checks_pending; // those of them whose buffers a later collective must be checked against
-	unsigned long caller;     // the thread that last made a call
-	char like_gloo;           // shapes need not agree, where sizes do
-	PyObject *writing;        // what the blocking call writes to, or NULL; it is let go as that call ends
+	unsigned long caller; // the thread that last made a call
+	PyObject *writing;    // what the blocking call writes to, or NULL; it is let go as that call ends
+	Busy *busy[USES];     // the buffers of async calls
 } Group;
 
 typedef long long (*silvic_entry)(silvic_request *);
@@ -37,7 +41,8 @@ int silvic_pause_is_due(void);
 int silvic_pause(silvic_request *request);
 int silvic_finish(silvic_request *request, int status);
 int silvic_run(silvic_request *request);
-int silvic_run_on_arrays(Group *group, silvic_request *request);
+int silvic_run_in(Group *group, silvic_request *request);
+int silvic_run_writing(Group *group, silvic_request *request, PyObject *target);
 PyObject *silvic_raise(PyObject *group, const silvic_request *request, int status);
 silvic_span silvic_span_of(const Py_buffer *view);
 PyObject *silvic_calls_made(PyObject *module, PyObject *unused);
@@ -55,8 +60,17 @@ typedef struct {
 int silvic_hold_parts(PyObject *list, Parts *parts, silvic_request *request);
 void silvic_let_go_of_parts(Parts *parts);
 PyObject *silvic_submit(PyObject *group, PyObject *args);
-PyObject *silvic_submit_many(PyObject *group, PyObject *args);
 PyObject *silvic_exchange(PyObject *group, PyObject *args);
+
+// many.c
+PyObject *silvic_submit_many(PyObject *group, PyObject *args);
+PyObject *silvic_run_plain_many(PyObject *group, PyObject *args);
+
+// busy.c
+int silvic_is_busy(const Group *group, silvic_span span, int uses);
+PyObject *silvic_occupy(PyObject *group, PyObject *args);
+PyObject *silvic_vacate(PyObject *group, PyObject *key);
+PyObject *silvic_occupants(PyObject *group, PyObject *args);
 
 // blocks.c
 enum { NO_BLOCKS, COPIES, VIEWS_IF_LARGE, WRITABLE };
@@ -85,6 +99,7 @@ typedef struct {
 extern PyObject *silvic_operators; // their numbers, by name
 const Element *silvic_hold(PyObject *object, int to_write, Held *held);
 void silvic_let_go(Held *held);
+int silvic_bounds(PyObject *object, silvic_span *bounds);
 PyObject *silvic_describe_arrays(PyObject *module, PyObject *args);
 PyObject *silvic_hold_owner(PyObject *module, PyObject *array);
 

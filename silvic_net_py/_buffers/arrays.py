@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._errors import UsageError
 from .._names import DTYPES, OPS_OF
+from .._options import shown
 from . import tensors
 
 Array = NDArray[Any]
@@ -29,7 +30,7 @@ def as_array(value: object, name: str) -> Array:
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise UsageError(f"{name} is {value}, which does not fit int64")
+        raise UsageError(f"{name} is {shown(value)}, which does not fit int64")
     if is_scalar(value):
         return np.array(value)
     if tensors.is_tensor(value):

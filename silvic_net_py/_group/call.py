@@ -1,28 +1,22 @@
-"""Calls that are ready for the engine, and which of them may be under way together."""
+"""Calls that are ready for the engine."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _shim
 from .._buffers.arrays import Array, for_engine
 from .._buffers.holds import Hold
-from .._errors import UsageError
 from .._names import Kind
-
-# How hard NumPy tries to show that two strided arrays have no element in common.
-_OVERLAP_WORK: Any = 10_000
+from .overlap import Unfinished, Use
 
 
-class Use(NamedTuple):
-    """What an unfinished call does with the caller's buffers."""
+class Line(NamedTuple):
+    """Messages that take turns."""
 
-    written: Array | None
-    copies_back: bool = False
-    read: Array | None = None
-    is_message: bool = False
+    peer: int
+    tag: int
+    sends: bool
 
 
 @dataclasses.dataclass(slots=True)
@@ -43,20 +37,19 @@ class Prepared:
 
     def uses(self) -> list[Use]:
         """What later calls must know of this one."""
-        copies_back = self.written is not None and self.written is not self.target
-        return [Use(self.written, copies_back, self.source, self.is_message)]
+        uses = [Use(self.source, _shim.MESSAGE_READS if self.is_message else _shim.READS)]
+        if self.written is not None:
+            late = self.is_message or self.written is not self.target
+            uses.append(Use(self.written, _shim.WRITES_LATE if late else _shim.WRITES))
+        return uses
 
-    def check_after(self, unfinished: list[Use]) -> None:
+    def check_after(self, unfinished: Unfinished) -> None:
         """Refuses to race with a call, or to run after one whose result a copy would miss."""
         for array in self.given:
             copied = array is not self.source and array is not self.target
-            check_use(array, unfinished, copied or self.is_message)
-        for earlier in unfinished if self.written is not None else ():
-            if (self.is_message or earlier.is_message) and overlap(self.written, earlier.read):
-                raise UsageError(
-                    "an unfinished call reads this buffer, and messages do not wait their turn: "
-                    "wait for that call's future first"
-                )
+            unfinished.check_read(array, at_once=copied or self.is_message)
+        if self.written is not None:
+            unfinished.check_write(self.written, at_once=self.is_message)
 
     def hold(self, *, for_good: bool = False) -> Hold:
         """Keeps the caller's memory where it is."""
@@ -82,13 +75,13 @@ class Combined:
     parts: list[Prepared]
     submit: Callable[[_shim.Group, int], int | None]  # which may return the rank that sent
     outcome: Callable[[int | None], Any]
-    message: tuple[int, int, bool] | None = None  # its peer, its tag, and whether it sends
+    line: Line | None = None  # of a message
 
     def uses(self) -> list[Use]:
         """Those of all its parts."""
         return [use for part in self.parts for use in part.uses()]
 
-    def check_after(self, unfinished: list[Use]) -> None:
+    def check_after(self, unfinished: Unfinished) -> None:
         """Checks each part."""
         for part in self.parts:
             part.check_after(unfinished)
@@ -106,21 +99,3 @@ class Combined:
 
 
 Ready = Prepared | Combined
-
-
-def overlap(a: Array | None, b: Array | None) -> bool:
-    """Whether two arrays may have an element in common."""
-    return a is not None and b is not None and np.may_share_memory(a, b, _OVERLAP_WORK)
-
-
-def check_use(array: Array, unfinished: list[Use], copied: bool) -> None:
-    """Refuses an array that an unfinished call writes to, unless the new call would see that."""
-    for earlier in unfinished:
-        if (copied or earlier.copies_back or earlier.is_message) and overlap(
-            array, earlier.written
-        ):
-            raise UsageError(
-                "an unfinished call writes to this buffer, and one of the two calls is a message, "
-                "or works on a copy as for a strided array or a pickle: "
-                "wait for that call's future first"
-            )

@@ -7,8 +7,9 @@ import numpy as np
 
 from .. import _options, _shim
 from .._buffers.arrays import Array
+from .._buffers.containers import CONTAINERS
 from .._errors import CollectiveError
-from .._names import Kind
+from .._names import OPS, Kind
 from . import many, objects, prepare, ragged
 from .fast_path import fast_path
 from .forming import Connecting, Listener, Splitting
@@ -80,7 +81,7 @@ class TcpCollective(Messenger):
             forming.wait()
         except CollectiveError as error:
             if error.call:  # it is this group's, and not the new one's
-                self._note_error(error)
+                self._note_failure(str(error))
             raise
         if color is None:
             forming.handle.close()
@@ -97,8 +98,12 @@ class TcpCollective(Messenger):
     def allreduce(self, a: object, op: str = "sum", *, out: object = None) -> object:
         """Reduces `a` over the ranks, in place or into `out`, and returns what it wrote to.
 
-        `a` may also be a dict, list or tuple of arrays, which are reduced in place.
+        `a` may also be nested dicts, lists and tuples of arrays, which are reduced in place.
         """
+        if out is None and isinstance(a, CONTAINERS):
+            code = OPS[prepare.op_name(op)]
+            if many.run_if_plain(self, Kind.ALLREDUCE_MANY, a, code, 0, True):
+                return a
         return self._run(many.allreduce, a, op, out)
 
     @collective
@@ -132,8 +137,12 @@ class TcpCollective(Messenger):
     def broadcast(self, a: _T, root: int = 0) -> _T:
         """Copies the root's `a`, which may be read-only, over the others'. Returns `a`.
 
-        `a` may also be a dict, list or tuple of arrays.
+        `a` may also be nested dicts, lists and tuples of arrays.
         """
+        if isinstance(a, CONTAINERS):
+            root = self._peer("root", root)
+            if many.run_if_plain(self, Kind.BROADCAST_MANY, a, 0, root, root != self._rank):
+                return a
         result: _T = self._run(many.broadcast, a, root, self._rank, self._world_size)
         return result
 

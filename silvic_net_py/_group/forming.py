@@ -90,7 +90,9 @@ class Connecting(Forming):
             raise TypeError("addresses must be a list, with each rank's address in rank order")
         if not isinstance(token, str | bytes):
             raise TypeError(f"token must be a str or bytes, not {type(token).__name__}")
-        addresses = [_options.text("an address", address) for address in addresses]
+        addresses = [
+            _options.text("an address", a) for a in _options.listed("addresses", addresses)
+        ]
         rank = _options.integer("rank", rank, 0, _options.MAX_WORLD - 1)
         secret = token.encode() if isinstance(token, str) else token
         request = options.for_engine() | {

@@ -1,68 +1,105 @@
-"""Prepares an allreduce or a broadcast of one array, or of a dict, list or tuple of them."""
+"""An allreduce or a broadcast of one array, or of nested dicts, lists and tuples of them."""
 
+import contextlib
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
-
-import numpy as np
 
 from .. import _options, _shim
 from .._buffers.arrays import Array, as_array, for_engine, is_scalar, name_of
+from .._buffers.containers import CONTAINERS, MAX_MEMBERS, Leaf, leaves
 from .._errors import MismatchError, UsageError
 from .._names import OPS, Kind
 from . import prepare
-from .call import Combined, Prepared, Ready, overlap
+from .call import Combined, Prepared, Ready
+from .overlap import overlap
 
-_CONTAINERS = (Mapping, list, tuple)
+
+def run_if_plain(group: _shim.Group, kind: int, a: Any, op: int, root: int, writes: bool) -> bool:
+    """Makes a blocking call in C, if the members are plain arrays. Tells whether it did."""
+
+    def run(layout: int, arrays: tuple[Any, ...]) -> bool:
+        with _describing(a):
+            return group._run_plain_many(kind, op, layout, root, arrays, writes)
+
+    if isinstance(a, list | tuple) and len(a) <= MAX_MEMBERS and run(0, tuple(a)):
+        return True
+    found = leaves(a)
+    return all(isinstance(leaf.parent, dict | list | tuple) for leaf in found) and run(
+        _structure(a, found), tuple(leaf.value for leaf in found)
+    )
 
 
 def allreduce(a: object, op: object, out: object) -> Ready:
     """Prepares an allreduce."""
-    if not isinstance(a, _CONTAINERS):
+    if not isinstance(a, CONTAINERS):
         return prepare.allreduce(a, op, out)
     code = OPS[prepare.op_name(op)]
-    members = _prepare_each(a, lambda member: prepare.allreduce(member, op, None))
+    call = _combine(Kind.ALLREDUCE_MANY, a, lambda each: prepare.allreduce(each, op, None), op=code)
     if out is not None and out is not a:
         raise UsageError(f"a {type(a).__name__} of arrays is reduced in place, and takes no out=")
-    return _combine(Kind.ALLREDUCE_MANY, a, members, op=code)
+    return call
 
 
 def broadcast(a: object, root: object, rank: int, world_size: int) -> Ready:
     """Prepares a broadcast."""
-    if not isinstance(a, _CONTAINERS):
+    if not isinstance(a, CONTAINERS):
         return prepare.broadcast(a, root, rank, world_size)
     root = _options.integer("root", root, 0, world_size - 1)
-    members = _prepare_each(a, lambda member: prepare.broadcast(member, root, rank, world_size))
-    return _combine(Kind.BROADCAST_MANY, a, members, root=root)
+    return _combine(
+        Kind.BROADCAST_MANY,
+        a,
+        lambda each: prepare.broadcast(each, root, rank, world_size),
+        root=root,
+    )
 
 
-def _prepare_each(a: Any, prepare_one: Callable[[object], Prepared]) -> dict[str, Prepared]:
-    """Prepares the members, under names such as a['bias'], in an order that all ranks share."""
-    members = {}
-    for key, member in a.items() if isinstance(a, Mapping) else enumerate(a):
-        name = f"a[{(key.item() if isinstance(key, np.generic) else key)!r}]"
-        if is_scalar(member):
-            raise TypeError(
-                f"a is a {type(a).__name__}, so it must hold arrays or tensors, but {name} is a "
-                f"plain {type(member).__name__}: put the numbers in a NumPy array"
-            )
-        if name in members:
-            raise UsageError(f"two keys are both shown as {name}, so the ranks cannot match them")
-        try:
-            members[name] = prepare_one(member)
-            for_engine(members[name].source.dtype)
-        except (TypeError, UsageError) as error:
-            raise type(error)(f"{name}: {error}") from None
-        if (
-            not isinstance(a, dict | list | tuple)
-            and members[name].source.size
-            and not overlap(members[name].given[0], as_array(a[key], name))
-        ):
-            raise TypeError(
-                f"a {type(a).__name__} hands out copies of its arrays, "
-                "which would take the result: pass dict(a)"
-            )
-    return dict(sorted(members.items()))
+def _digest(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=7).digest())
+
+
+def _structure(a: object, found: list[Leaf]) -> int:
+    """A digest of the members' names. It is 0 for a flat list, which need not be walked."""
+    flat = isinstance(a, list | tuple) and all(leaf.parent is a for leaf in found)
+    return 0 if flat else _digest([leaf.name for leaf in found])
+
+
+@contextlib.contextmanager
+def _describing(a: object) -> Iterator[None]:
+    try:
+        yield
+    except MismatchError as error:
+        arrays = {leaf.name: as_array(leaf.value, leaf.name) for leaf in leaves(a)}
+        described = [(name, each.shape, name_of(each.dtype)) for name, each in arrays.items()]
+        error.add_note(f"This rank's keys, shapes and dtypes: {described}")
+        raise
+
+
+def _prepare_leaf(leaf: Leaf, prepare_one: Callable[[object], Prepared]) -> Prepared:
+    name, value, parent, key = leaf
+    holder = type(parent).__name__
+    if (is_number := is_scalar(value)) and not isinstance(parent, MutableMapping):
+        raise TypeError(
+            f"{name} is a plain {type(value).__name__}, which cannot be replaced in a {holder}: "
+            "put the numbers in a NumPy array, or in a dict"
+        )
+    try:
+        member = prepare_one(value)
+        for_engine(member.source.dtype)
+    except (TypeError, UsageError) as error:
+        raise type(error)(f"{name}: {error}") from None
+    if is_number:
+        result = member.finish
+        member.finish = lambda: parent.__setitem__(key, result())
+    elif (
+        not isinstance(parent, dict | list | tuple)
+        and member.source.size
+        and not overlap(member.given[0], as_array(parent[key], name))
+    ):
+        raise TypeError(
+            f"a {holder} hands out copies of its arrays, which would take the result: pass a dict"
+        )
+    return member
 
 
 def _bounds(array: Array) -> tuple[int, int]:
@@ -91,27 +128,20 @@ def _find_ties(members: dict[str, Prepared]) -> dict[str, str]:
 
 
 def _combine(
-    kind: int,
-    a: object,
-    members: dict[str, Prepared],
-    op: int = 0,
-    root: int = 0,
+    kind: int, a: object, prepare_one: Callable[[object], Prepared], op: int = 0, root: int = 0
 ) -> Combined:
+    found = leaves(a)
+    members = {leaf.name: _prepare_leaf(leaf, prepare_one) for leaf in found}
     ties = _find_ties(members)
-    described = [
-        (name, m.source.shape, name_of(m.source.dtype), ties.get(name))
-        for name, m in members.items()
-    ]
-    layout = int.from_bytes(hashlib.blake2b(repr(described).encode(), digest_size=7).digest())
     parts = [member for name, member in members.items() if name not in ties]
     arrays = [part.source for part in parts]  # which is the target too, where there is one
-    dtypes = bytes(for_engine(array.dtype)[0] for array in arrays)
+    types = [for_engine(array.dtype) for array in arrays]
+    dtypes, layout = bytes(dtype for dtype, _ in types), _structure(a, found)
+    if ties or any(opaque for _, opaque in types):  # the engine compares all else
+        layout ^= _digest((sorted(ties.items()), types))
 
     def submit(group: _shim.Group, call_id: int) -> None:
-        try:
+        with _describing(a):
             group._submit_many(call_id, kind, op, layout, root, arrays, dtypes)
-        except MismatchError as error:
-            error.add_note(f"This rank's keys, shapes, dtypes and ties: {described}")
-            raise
 
     return Combined(parts, submit, lambda _: a)

@@ -1,7 +1,5 @@
 """A rank's membership of a group: its life, and the general path that its calls take."""
 
-import contextlib
-import copy
 import functools
 import json
 import weakref
@@ -9,12 +7,14 @@ from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
 from .. import _native, _options, _shim
-from .._errors import UsageError
 from .._native import log
 from . import stacks
-from .call import Ready, Use
+from .call import Ready
+from .exit import close_at_exit
 from .forming import Forming
-from .futures import Future, Pending
+from .futures import Future
+from .overlap import Unfinished
+from .pending import Pending
 from .stats import Record, Stats, fetch
 
 _P = ParamSpec("_P")
@@ -54,13 +54,13 @@ class Member(_shim.Group):
         self._rank, self._world_size = formed.place()
         self._timeout = formed.timeout
         self._state = "open"
-        self._error: Exception | None = None  # a copy, without the frames that hold this group
         self._address = formed.address
         self._pending = Pending(self._number)
         self._children: weakref.WeakSet[Member] = weakref.WeakSet()  # that were split from it
         self._last_stats = fetch(self._number)
         self._last_history = "[]"
         stacks.answer_for(self)
+        close_at_exit(self)
         log.info("connected %s, with links %s", repr(self), self.stats().transports)
 
     @property
@@ -102,11 +102,21 @@ class Member(_shim.Group):
         self._pending.join()
 
     def close(self) -> None:
-        """Leaves the group, and releases all that it holds. May be called again."""
-        if self._state != "closed" and self._handle.is_open():
-            self._last_stats, self._state = self.stats(), "closed"
+        """Finishes the async sends and collectives, and leaves the group. May be called again."""
+        self._close(finish=True)
+
+    def _close(self, *, finish: bool) -> None:
+        if self._state == "closed" or not self._handle.is_open():
+            return
+        try:
+            if finish:
+                self._pending.finish(self._timeout)
+        finally:
+            self._state = "closed"
+            _native.core.bridge_Leave(self._number, False)
+            self._last_stats = self.stats()
             self._last_history = _native.core.bridge_History(self._number) or self._last_history
-            self._handle.close()
+            self._pending.when_idle(self._handle.close)
             _native.forward_logs()
             self._pending.join()
             log.info("%s", repr(self))
@@ -114,8 +124,8 @@ class Member(_shim.Group):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._close(finish=kind is None)
 
     def __repr__(self) -> str:
         links = set(self._last_stats.transports.values()) if self._last_stats else set()
@@ -125,30 +135,20 @@ class Member(_shim.Group):
     def __reduce__(self) -> Any:
         raise TypeError("a group belongs to its process: call get_group() where it is needed")
 
-    def _unfinished(self) -> list[Use]:
+    def _unfinished(self) -> Unfinished | None:
         """What the calls so far have yet to do with their buffers. Ask before copying any."""
-        uses = self._pending.unfinished()
-        if (blocking := self._writing) is not None:
-            uses += blocking if isinstance(blocking, list) else [Use(blocking)]
-        return uses
+        return self._pending.unfinished(self)
 
     def _prepare(self, prepare: Callable[..., Ready], *args: object) -> Ready:
         unfinished = self._unfinished()
         call = prepare(*args)
-        if not unfinished:
-            return call
-        if self._like_gloo:  # whose calls wait where ours refuse
-            with contextlib.suppress(UsageError):
-                call.check_after(unfinished)
-                return call
-            self._pending.await_collectives()
-            unfinished, call = self._unfinished(), prepare(*args)
-        call.check_after(unfinished)
+        if unfinished:
+            call.check_after(unfinished)
         return call
 
-    def _prepare_collective(self, prepare: Callable[..., Ready], *args: object) -> Ready:
+    def _counting_refusal(self, prepare: Callable[..., Ready], *args: object) -> Ready:
         try:
-            return self._prepare(prepare, *args)
+            return prepare(*args)
         except BaseException as error:
             # Counted here, since the arguments' own code may have made a call meanwhile.
             self._count_refusal(error)
@@ -156,7 +156,9 @@ class Member(_shim.Group):
 
     def _run(self, prepare: Callable[..., Ready], *args: object) -> Any:
         """Makes a blocking collective."""
-        call = self._prepare_collective(prepare, *args)
+        return self._execute(self._counting_refusal(self._prepare, prepare, *args))
+
+    def _execute(self, call: Ready) -> Any:
         try:
             self._writing = call.uses()
             with call.hold():
@@ -172,16 +174,16 @@ class Member(_shim.Group):
 
     def _queue(self, prepare: Callable[..., Ready], *args: object) -> Future[Any]:
         """Makes an async collective."""
-        return self._add_pending(self._prepare_collective(prepare, *args))
+        return self._add_pending(self._counting_refusal(self._prepare, prepare, *args))
 
     def _queue_message(self, prepare: Callable[..., Ready], *args: object) -> Future[Any]:
         return self._add_pending(self._prepare(prepare, *args))
 
-    def _add_pending(self, call: Ready) -> Future[Any]:
+    def _add_pending(self, call: Ready, *, for_good: bool = True) -> Future[Any]:
         _native.load()  # which refuses a forked child before it meets a lock
         if self._state != "open":
             self._pending.join()
-        return self._pending.add(self, call)
+        return self._pending.add(self, call, call.hold(for_good=for_good))
 
     def _abort_with_children(self, reason: str) -> None:
         """Also ends the groups that were split from this one, in which ranks may be waiting."""
@@ -202,11 +204,8 @@ class Member(_shim.Group):
         self._raise(self._skip())
 
     def _explain(self, ticket: int) -> Exception:
-        return self._note_error(_native.take_error(ticket))
-
-    def _note_error(self, error: Exception) -> Exception:
-        if not isinstance(error, UsageError):
-            self._error = copy.copy(error)
+        error, ended = _native.take_error(ticket)
+        if ended:
             self._note_failure(str(error))
         return error
 

@@ -1,18 +1,22 @@
 """The group's messages."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from .. import _options, _shim
-from .._buffers.arrays import contiguous, for_engine, is_scalar
+from .._buffers.arrays import Array, contiguous, for_engine, is_scalar
 from . import objects, prepare
-from .call import Combined, overlap
+from .call import Combined, Line
 from .fast_path import fast_path
 from .futures import Future
 from .member import Member
+from .overlap import overlap
 
 _T = TypeVar("_T")
 
-_ANY_RANK = -1
+ANY_RANK = -1
 _NOTHING = (None, 0, 0, 0)
 
 
@@ -20,10 +24,16 @@ def _tag(tag: object) -> int:
     return _options.integer("tag", tag, 0, 2**31 - 1)
 
 
-def _exchange(
-    tag: object, send: tuple[object, int] | None, receive: tuple[object, int] | None
+def exchange(
+    tag: object,
+    send: tuple[object, int] | None,
+    receive: tuple[object, int] | None,
+    shaped: Callable[[Array], Array] = np.asarray,
 ) -> Combined:
-    """Prepares a send, a receive or both, each of which is a buffer and a rank."""
+    """Prepares a send, a receive or both, each of which is a buffer and a rank.
+
+    `shaped` gives the view of a buffer whose shape the two ranks must agree on.
+    """
     tag, parts = _tag(tag), []
     sent: tuple[Any, int, int, int] = _NOTHING
     received: tuple[Any, int, int, int] = _NOTHING
@@ -32,12 +42,12 @@ def _exchange(
         if is_scalar(receive[0]):
             raise TypeError(f"{name} is a plain number, which cannot be filled: pass an array")
         parts.append(filled := prepare.filling(0, receive[0], name))
-        received = filled.target, receive[1], *for_engine(filled.target.dtype)
+        received = shaped(filled.target), receive[1], *for_engine(filled.target.dtype)
     if send:
         parts.append(read := prepare.reading(0, send[0]))
         if overlap(read.source, received[0]):
             read.source = contiguous(read.source.copy())
-        sent = read.source, send[1], *for_engine(read.source.dtype)
+        sent = shaped(read.source), send[1], *for_engine(read.source.dtype)
     for part in parts:
         part.is_message = True
 
@@ -45,9 +55,20 @@ def _exchange(
         return group._exchange(call_id, tag, sent, received)
 
     def outcome(sender: int | None) -> object:
-        return receive and (sender if receive[1] == _ANY_RANK else receive[0])
+        return receive and (sender if receive[1] == ANY_RANK else receive[0])
 
-    return Combined(parts, submit, outcome, (sent[1] if send else received[1], tag, bool(send)))
+    return Combined(parts, submit, outcome, Line(sent[1] if send else received[1], tag, bool(send)))
+
+
+def _send_object(pickled: objects.Pickled, dest: int, tag: int) -> Combined:
+    parts = [prepare.reading(0, buffer.raw()) for buffer in pickled.buffers]
+    for part in parts:
+        part.is_message = True
+
+    def submit(group: _shim.Group, call_id: int) -> None:
+        group._exchange_object(call_id, dest, tag, pickled.parts)
+
+    return Combined(parts, submit, lambda _: None, Line(dest, tag, True))
 
 
 class Messenger(Member):
@@ -59,47 +80,59 @@ class Messenger(Member):
     @fast_path()
     def send(self, a: object, dest: int, *, tag: int = 0) -> None:
         """Sends `a` to one rank, and returns once `a` may be reused."""
-        self._run_message(_exchange, tag, (a, self._peer("dest", dest)), None)
+        self._run_message(exchange, tag, (a, self._peer("dest", dest)), None)
 
     @fast_path()
     def recv(self, a: _T, source: int, *, tag: int = 0) -> _T:
         """Fills `a` with the next message of that tag from one rank, and returns it."""
-        self._run_message(_exchange, tag, None, (a, self._peer("source", source)))
+        self._run_message(exchange, tag, None, (a, self._peer("source", source)))
         return a
 
     @fast_path()
     def recv_any(self, a: object, *, tag: int = 0) -> int:
         """Fills `a` with a message from whichever rank sends first, and returns that rank."""
-        sender: int = self._run_message(_exchange, tag, None, (a, _ANY_RANK))
+        sender: int = self._run_message(exchange, tag, None, (a, ANY_RANK))
         return sender
 
     @fast_path()
     def sendrecv(self, a: object, dest: int, out: _T, source: int, *, tag: int = 0) -> _T:
         """Sends `a` and receives into `out` at once, so a ring of them cannot deadlock."""
         dest, source = self._peer("dest", dest), self._peer("source", source)
-        self._run_message(_exchange, tag, (a, dest), (out, source))
+        self._run_message(exchange, tag, (a, dest), (out, source))
         return out
 
     def send_async(self, a: object, dest: int, *, tag: int = 0) -> Future[None]:
         """Starts a `send`. Leave `a` alone until the future is done."""
-        return self._queue_message(_exchange, tag, (a, self._peer("dest", dest)), None)
+        return self._queue_message(exchange, tag, (a, self._peer("dest", dest)), None)
 
     def recv_async(self, a: _T, source: int, *, tag: int = 0) -> Future[_T]:
         """Starts a `recv`, and returns a future of `a`."""
-        return self._queue_message(_exchange, tag, None, (a, self._peer("source", source)))
+        return self._queue_message(exchange, tag, None, (a, self._peer("source", source)))
 
     def recv_any_async(self, a: object, *, tag: int = 0) -> Future[int]:
         """Starts a `recv_any`, and returns a future of the rank that sent."""
-        return self._queue_message(_exchange, tag, None, (a, _ANY_RANK))
+        return self._queue_message(exchange, tag, None, (a, ANY_RANK))
 
     def send_object(self, obj: object, dest: int, *, tag: int = 0) -> None:
         """Sends an object to one rank, through pickle."""
         dest, tag = self._peer("dest", dest), _tag(tag)
         pickled = objects.dump(self, obj)
         with objects.hold([pickled]):
-            self._exchange_object(dest, tag, pickled.parts)
+            self._exchange_object(0, dest, tag, pickled.parts)
+
+    def send_object_async(self, obj: object, dest: int, *, tag: int = 0) -> Future[None]:
+        """Starts a `send_object`. Leave the object's arrays alone until the future is done."""
+        dest, tag = self._peer("dest", dest), _tag(tag)
+        return self._add_pending(_send_object(objects.dump(self, obj), dest, tag))
 
     def recv_object(self, source: int, *, tag: int = 0) -> Any:
         """Returns the next object of that tag from one rank."""
-        blocks = self._exchange_object(self._peer("source", source), _tag(tag), [])
-        return objects.load(self, blocks)[0]
+        return self._recv_object(self._peer("source", source), tag)[1]
+
+    def recv_any_object(self, *, tag: int = 0) -> tuple[int, Any]:
+        """Returns the rank that sends an object first, and that object."""
+        return self._recv_object(ANY_RANK, tag)
+
+    def _recv_object(self, source: int, tag: int) -> tuple[int, Any]:
+        sender, blocks = self._exchange_object(0, source, _tag(tag), [])
+        return sender, objects.load(self, blocks)[0]

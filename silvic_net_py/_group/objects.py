@@ -19,8 +19,8 @@ from .. import _shim
 from .._buffers.arrays import as_array, is_scalar
 from .._buffers.holds import Hold
 from .._errors import SilvicError, UsageError, summarize
-from . import call
 from .member import Member
+from .overlap import Unfinished
 
 # A smaller buffer is copied into the pickle, so that it cannot keep a large result in memory.
 _OUT_OF_BAND_FROM = 64 << 10
@@ -111,7 +111,7 @@ def _dump_or_abort(group: Member, obj: object) -> Pickled:
 
 
 def _dump(group: Member, obj: object) -> tuple[Pickled, UsageError | None]:
-    unfinished = group._pending.unfinished()
+    unfinished = group._unfinished()
     check = _OverlapCheck(unfinished) if unfinished else None
     try:
         stream, buffers = _pickle_with(pickle.Pickler, obj, check)
@@ -149,7 +149,7 @@ def _pickle_with(
 class _OverlapCheck:
     """Looks inside an object for memory that an unfinished async call writes to."""
 
-    def __init__(self, unfinished: list[call.Use]) -> None:
+    def __init__(self, unfinished: Unfinished) -> None:
         self._unfinished = unfinished
         self.refusal: UsageError | None = None
 
@@ -161,6 +161,6 @@ class _OverlapCheck:
         except (TypeError, ValueError):  # it is no buffer
             return
         try:
-            call.check_use(array, self._unfinished, copied=True)
+            self._unfinished.check_read(array, at_once=True)
         except UsageError as refusal:
             self.refusal = refusal

@@ -11,7 +11,6 @@ from .._buffers.arrays import as_array, contiguous, for_engine, like, name_of
 from .._buffers.holds import Hold
 from .._errors import UsageError
 from .._names import Kind
-from .call import check_use
 from .member import Member
 
 
@@ -22,7 +21,8 @@ def gather_buffer(group: Member, data: object) -> list[bytes]:
     array = as_array(data, "data")
     if array.dtype.hasobject:
         raise TypeError("data is an array of objects, which are only addresses: pickle them")
-    check_use(array, group._pending.unfinished(), not array.flags.c_contiguous)
+    if unfinished := group._unfinished():
+        unfinished.check_read(array, at_once=not array.flags.c_contiguous)
     with Hold([array], [data]):
         return group._gather(Kind.ALLGATHER_BYTES, 0, [np.ascontiguousarray(array)], _shim.COPIES)
 
@@ -54,7 +54,8 @@ def alltoallv(group: Member, blocks: object) -> list[Any]:
                 "only the first axis may differ"
             )
         parts.append(contiguous(array))
-        check_use(array, unfinished, parts[-1] is not array)
+        if unfinished:
+            unfinished.check_read(array, at_once=parts[-1] is not array)
     dtype, row = parts[0].dtype, first.shape[1:]
     numbers = for_engine(dtype)
     if not (row_bytes := math.prod(row) * dtype.itemsize):  # a byte stands in for each empty row

@@ -1,16 +1,18 @@
 """This process's groups."""
 
+import copy
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from .._errors import UsageError
+from .._errors import CollectiveError, UsageError
 from .._group.collectives import TcpCollective
 
 _T = TypeVar("_T")
 
 groups: dict[str, TcpCollective] = {}  # by name
-of_torch: weakref.WeakSet[TcpCollective] = weakref.WeakSet()  # those behind torch.distributed
+unnamed: weakref.WeakSet[TcpCollective] = weakref.WeakSet()  # that adapters have formed
+_hidden: list[CollectiveError] = []
 
 
 def get_group(name: str = "default") -> TcpCollective:
@@ -25,15 +27,24 @@ def get_group(name: str = "default") -> TcpCollective:
         ) from None
 
 
+def note_hidden(error: CollectiveError) -> None:
+    """Keeps an error that native code will turn into a plain RuntimeError, like a user's own."""
+    _hidden[:] = [copy.copy(error)]
+
+
+def take_hidden() -> CollectiveError | None:
+    """The latest such error, once."""
+    return _hidden.pop() if _hidden else None
+
+
 def call(fn: Callable[..., _T], group: TcpCollective, *args: object) -> _T:
     """Runs a launcher's function, and closes its group so that ranks left waiting fail at once."""
+    take_hidden()
     try:
         result = fn(group, *args)
     except RuntimeError as error:
-        # torch's C++ side keeps only the text of an error, which would pass for the user's own.
-        for used in (group, *of_torch):
-            if type(error) is RuntimeError and used._error and str(used._error) in str(error):
-                raise used._error from error
+        if type(error) is RuntimeError and (hidden := take_hidden()):
+            raise hidden from error
         raise
     group.close()
     return result

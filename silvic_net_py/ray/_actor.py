@@ -126,20 +126,20 @@ def abort(_actor: object, attempt: Attempt, reason: str) -> None:
     with _lock:
         if (membership := _find(attempt)) and membership.group:
             membership.group._abort_with_children(reason)
-            # A rank may be waiting for this one in torch.distributed instead.
-            for group in list(registry.of_torch):
+            # A rank may be waiting for this one in another library's group instead.
+            for group in list(registry.unnamed):
                 group.abort(reason)
 
 
-def release(_actor: object, attempt: Attempt) -> None:
-    """Closes whatever an attempt holds here, and frees its name."""
+def release(_actor: object, attempt: Attempt, finish: bool = False) -> None:
+    """Closes whatever an attempt holds here, and frees its name. It may finish async work first."""
     with _lock:
         _released.append(attempt.key)
         if membership := _find(attempt):
             del _memberships[attempt.name]
             registry.groups.pop(attempt.name, None)
             if membership.group:
-                membership.group.close()
+                membership.group._close(finish=finish)
             elif membership.forming:
                 membership.forming.give_up("the driver gave up on set-up")
             membership.listener.close()

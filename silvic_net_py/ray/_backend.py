@@ -3,17 +3,26 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
+import numpy as np
 from ray.util.collective.collective_group.base_collective_group import BaseGroup
 
 from .. import _gloo
+from .._buffers import Array
 from .._errors import CollectiveError
+from .._group import prepare
 from .._group.collectives import TcpCollective
 from . import _rendezvous
 
 
+def _is_plain(tensor: object) -> TypeGuard[Array]:
+    """Whether a flat view of it can take the fast path."""
+    return type(tensor) is np.ndarray and tensor.flags.c_contiguous
+
+
 def _op(options: Any, tensor: object) -> str:
+    """Ray shares and changes its options, so read them before anything that can wait."""
     return _gloo.op_name(options.reduceOp.name if options else "SUM", tensor)
 
 
@@ -28,6 +37,7 @@ class Backend(BaseGroup):
     def __init__(self, world_size: int, rank: int, group_name: str) -> None:
         super().__init__(world_size, rank, group_name)
         self._groups: dict[tuple[int, ...], TcpCollective] = {}  # by their ranks
+        self._place = rank, world_size
         self._everyone = tuple(range(world_size))
         self._locks: Callable[[tuple[int, ...]], threading.Lock] = functools.cache(
             lambda _: threading.Lock()
@@ -54,42 +64,50 @@ class Backend(BaseGroup):
     def _all(self) -> TcpCollective:
         return self._groups.get(self._everyone) or self._of(self._everyone)
 
-    def _exchange(self, call: Callable[..., Any], tensor: object, peer: int) -> None:
+    def _exchange(self, tensor: object, peer: int, *, sends: bool) -> None:
         """Sends or receives, on the group that the two ranks have used for that so far."""
-        pair = (min(self.rank, peer), max(self.rank, peer))
-        if pair not in self._groups and self._everyone in self._groups:
-            call(self._all(), tensor, peer)
-            return
-        group = self._of(pair)
+        ranks: tuple[int, ...] = (min(self.rank, peer), max(self.rank, peer))
+        if ranks not in self._groups and self._everyone in self._groups:
+            ranks = self._everyone
+        group, peer = self._of(ranks), ranks.index(peer)
         try:
-            call(group, tensor, pair.index(peer))
+            if _is_plain(tensor):
+                (group.send if sends else group.recv)(np.ravel(tensor), peer)
+            else:
+                group._run_message(lambda: _gloo.message(group, tensor, peer, 0, sends=sends))
         except CollectiveError as error:
-            raise _rendezvous.renumbered(error, pair) from None
+            raise _rendezvous.renumbered(error, ranks) from None
 
     def allreduce(self, tensor: Any, allreduce_options: Any = None) -> None:
-        self._all().allreduce(tensor[0], _op(allreduce_options, tensor[0]))
+        op, group = _op(allreduce_options, tensor[0]), self._all()
+        if _is_plain(tensor[0]):
+            group.allreduce(tensor[0].ravel(), op)
+        else:
+            _gloo.run(group, prepare.allreduce, tensor[0], op, None)
 
     def barrier(self, barrier_options: Any = None) -> None:
         self._all().barrier()
 
     def reduce(self, tensor: Any, reduce_options: Any = None) -> None:
-        self._all().reduce(tensor[0], _op(reduce_options, tensor[0]), reduce_options.root_rank)
+        op, root, place = _op(reduce_options, tensor[0]), reduce_options.root_rank, self._place
+        _gloo.run(self._all(), prepare.reduce, tensor[0], op, root, None, *place)
 
     def broadcast(self, tensor: Any, broadcast_options: Any = None) -> None:
-        self._all().broadcast(tensor[0], broadcast_options.root_rank)
+        root = broadcast_options.root_rank
+        _gloo.run(self._all(), prepare.broadcast, tensor[0], root, *self._place)
 
     def allgather(self, tensor_list: Any, tensor: Any, allgather_options: Any = None) -> None:
         group = self._all()
-        group._run(_gloo.gather, tensor_list[0], tensor[0], None, group)
+        _gloo.run(group, _gloo.gather, tensor_list[0], tensor[0], None, group)
 
     def reducescatter(
         self, tensor: Any, tensor_list: Any, reducescatter_options: Any = None
     ) -> None:
-        group, op = self._all(), _op(reducescatter_options, tensor[0])
-        group._run(_gloo.reduce_scatter, tensor[0], tensor_list[0], op, group)
+        op, group = _op(reducescatter_options, tensor[0]), self._all()
+        _gloo.run(group, _gloo.reduce_scatter, tensor[0], tensor_list[0], op, group)
 
     def send(self, tensor: Any, send_options: Any) -> None:
-        self._exchange(TcpCollective.send, tensor[0], send_options.dst_rank)
+        self._exchange(tensor[0], send_options.dst_rank, sends=True)
 
     def recv(self, tensor: Any, recv_options: Any) -> None:
-        self._exchange(TcpCollective.recv, tensor[0], recv_options.src_rank)
+        self._exchange(tensor[0], recv_options.src_rank, sends=False)

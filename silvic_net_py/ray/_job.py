@@ -198,15 +198,18 @@ class Job:
 
     def close(self) -> None:
         """Closes the groups and leaves the actors alive. A busy actor closes once it is free."""
+        self._close(finish=True)
+
+    def _close(self, *, finish: bool) -> None:
         if not self._closed:
             self._closed = True
-            self._release(self._actors)
+            self._release(self._actors, finish=finish)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._close(finish=kind is None)
 
     def __repr__(self) -> str:
         state = "closed" if self._closed else "open"
@@ -233,11 +236,11 @@ class Job:
     def _tell_all(self, task: Callable[..., object], *args: object) -> list[Ref]:
         return [self._tell(actor, task, *args) for actor in self._actors]
 
-    def _release(self, answering: list[Actor]) -> None:
+    def _release(self, answering: list[Actor], *, finish: bool = False) -> None:
         """Releases every actor, and waits briefly for those that may answer."""
         if not ray.is_initialized():  # Ray has shut down; to send a task would start another
             return
-        refs = zip(self._actors, self._tell_all(_actor.release), strict=True)
+        refs = zip(self._actors, self._tell_all(_actor.release, finish), strict=True)
         if awaited := [ref for actor, ref in refs if actor in answering]:
             ray.wait(awaited, num_returns=len(awaited), timeout=_BRIEFLY)
 

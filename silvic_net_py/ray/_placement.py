@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -22,7 +21,7 @@ def bundle_of(resources: Mapping[str, float]) -> Bundle:
         raise TypeError(
             f'resources_per_worker must be a dict such as {{"CPU": 2}}, not {resources!r}'
         )
-    if any(not 0 <= amount < math.inf for amount in resources.values()):
+    if any(not 0 <= amount < 1e18 for amount in resources.values()):
         raise UsageError(f"resources_per_worker has an impossible amount: {resources}")
     if not (bundle := {k: float(v) for k, v in {"CPU": 1, **resources}.items() if v}):
         raise UsageError("resources_per_worker must ask for something, such as 0.1 CPU")

@@ -15,7 +15,7 @@ def register_collective(actors: Iterable[_job.Actor] = ()) -> None:
 
     It may be called again.
     """
-    actors = _options.listed("actors", actors)
+    actors = _options.listed("actors", actors, 1 << 20)
     for actor in actors:
         _job.check_actors([actor])
     _register()

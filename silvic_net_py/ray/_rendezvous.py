@@ -6,7 +6,6 @@ its digest lacks the living ranks' secrets.
 """
 
 import hashlib
-import re
 import time
 from typing import Any
 
@@ -67,18 +66,15 @@ def form(name: str, ranks: tuple[int, ...], rank: int) -> TcpCollective:
                 raise renumbered(error, ranks) from None
         finally:
             store.internal_kv_del(keys[rank], False, _NAMESPACE)
-    group._like_gloo = True
     return group
 
 
 def renumbered(error: CollectiveError, ranks: tuple[int, ...]) -> CollectiveError:
     """An error of the group of some ranks, in the numbers that they have in the whole group."""
     numbers: dict[int | None, int] = dict(enumerate(ranks))
-    text = re.sub(
-        r"\b(rank|dest|source) (\d+)",
-        lambda m: f"{m[1]} {numbers.get(int(m[2]), m[2])}",
-        str(error),
-    )
+    text = str(error)
+    if ranks != tuple(range(len(ranks))):
+        text = f"between ranks {ranks[0]} and {ranks[1]}, called 0 and 1 here: {text}"
     return type(error)(
         text, rank=numbers.get(error.rank), peer=numbers.get(error.peer), call=error.call
     )

@@ -86,9 +86,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             torch.autograd.graph.increment_version(results)
         try:
             if getattr(options, "asyncOp", bool(calls) and calls[0][0] is prepare.allreduce):
-                return Work(list(results), [self._group._queue(*call) for call in calls])
+                return Work(list(results), [_gloo.queue(self._group, *call) for call in calls])
             for call in calls:
-                self._group._run(*call)
+                _gloo.run(self._group, *call)
             self._group._pending.await_collectives()  # whose results may still be on their way
             return Work(list(results))
         finally:
@@ -264,17 +264,22 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     ) -> None:
         self.barrier(types.SimpleNamespace(timeout=timeout, asyncOp=False))
 
+    def _message(self, tensors: Any, peer: int | None, tag: int, *, sends: bool) -> Work:
+        call = _gloo.message(self._group, _only(tensors), peer, tag, sends=sends)
+        future = self._group._add_pending(call, for_good=False)
+        return Work(tensors, [future], -1 if peer is None else peer)
+
     @_profiled
     def send(self, tensors: Any, dest: int, tag: int = 0) -> Work:
-        return Work(tensors, [self._group.send_async(_only(tensors), dest, tag=tag)])
+        return self._message(tensors, dest, tag, sends=True)
 
     @_profiled
     def recv(self, tensors: Any, source: int, tag: int = 0) -> Work:
-        return Work(tensors, [self._group.recv_async(_only(tensors), source, tag=tag)], source)
+        return self._message(tensors, source, tag, sends=False)
 
     @_profiled
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
-        return Work(tensors, [self._group.recv_any_async(_only(tensors), tag=tag)])
+        return self._message(tensors, None, tag, sends=False)
 
     def set_timeout(self, timeout: datetime.timedelta) -> None:
         self._group.timeout = timeout
@@ -283,7 +288,6 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         return self._group.stats().calls
 
     def shutdown(self) -> None:
-        self._group._pending.await_collectives()
         self._group.close()
 
     def abort(self) -> None:

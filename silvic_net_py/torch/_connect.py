@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from .._group.collectives import TcpCollective
 from .._group.forming import Listener
-from .._launch.registry import of_torch
+from .._launch import registry
 from .._options import new_token
 from ._backend import ProcessGroup
 
@@ -42,8 +42,7 @@ def create(store: Any, rank: int, world_size: int, timeout: datetime.timedelta) 
         entries = [store.get(f"{prefix}/{r}").decode().split() for r in range(world_size)]
         addresses, token = [address for address, _ in entries], entries[0][1]
         group = TcpCollective.connect(listener, rank, addresses, token, timeout=timeout)
-    group._like_gloo = True
-    of_torch.add(group)
+    registry.unnamed.add(group)
     store.delete_key(f"{prefix}/{rank}")
     group.barrier()
     return ProcessGroup(group)

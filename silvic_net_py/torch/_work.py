@@ -10,6 +10,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from .._errors import CollectiveError
+from .._launch import registry
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -65,12 +68,19 @@ class Work(dist.Work):  # type: ignore[misc]
 
     source_rank = _source_rank
 
+    def _result_for_native_code(self, _: object) -> list[Any]:
+        try:
+            return self.result()
+        except CollectiveError as error:
+            registry.note_hidden(error)
+            raise
+
     @untraced
     def get_future(self) -> Any:
         """A future of `result`."""
         over = torch.futures.Future()
         # Only an exception raised in a callback is one that torch's C++ side sees.
-        outcome = over.then(lambda _: self.result())
+        outcome = over.then(self._result_for_native_code)
         if self._futures:  # which end in order
             self._futures[-1].add_done_callback(lambda _: over.set_result(None))
         else:

@@ -5,7 +5,7 @@ import "time"
 // A Python thread waits for questions, since Go's own must never take the GIL.
 var questions = make(chan int64, 64)
 
-func doingsOf(handle int64, answers <-chan string) func(time.Duration) string {
+func stackOf(handle int64, answers <-chan string) func(time.Duration) string {
 	return func(within time.Duration) string {
 		select {
 		case <-answers: // too late for an earlier question
