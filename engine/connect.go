@@ -45,7 +45,7 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 		},
 	}, options.ConnectTimeout)
 	if m == nil {
-		return nil, connectError(notice, rank)
+		return nil, connectError(notice, rank, roster)
 	}
 	m.Driver.SetTimeout(options.Timeout)
 	return newCollective(m), nil

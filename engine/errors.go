@@ -39,7 +39,7 @@ func usage(format string, args ...any) *Error {
 }
 
 // endingError is how the end of a group looks from one rank.
-func endingError(ending *member.Ending, rank int) *Error {
+func endingError(ending *member.Ending, rank int, roster failure.Roster) *Error {
 	what := "a message failed"
 	if ending.Number > 0 {
 		what = fmt.Sprintf("call %d failed", ending.Number)
@@ -47,18 +47,18 @@ func endingError(ending *member.Ending, rank int) *Error {
 	if ending.Notice.Cause == wire.Timeout {
 		what += " when the timeout ran out"
 	}
-	e := noticeError(ending.Notice, rank, what)
+	e := noticeError(ending.Notice, rank, roster, what)
 	e.Call = ending.Number
 	return e
 }
 
-func connectError(notice wire.Notice, rank int) *Error {
+func connectError(notice wire.Notice, rank int, roster failure.Roster) *Error {
 	if notice.Cause != wire.Aborted {
 		notice.Cause = wire.Rendezvous
 	}
-	return noticeError(notice, rank, "the ring did not form")
+	return noticeError(notice, rank, roster, "the ring did not form")
 }
 
-func noticeError(notice wire.Notice, rank int, what string) *Error {
-	return &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, message: fmt.Sprintf("rank %d: %s: %s", rank, what, failure.Sentence(notice))}
+func noticeError(notice wire.Notice, rank int, roster failure.Roster, what string) *Error {
+	return &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, message: fmt.Sprintf("rank %d: %s: %s", rank, what, roster.Sentence(notice.Facts...))}
 }

@@ -72,14 +72,14 @@ func (s *state) public(err error) error {
 	rank := s.member.Rank
 	switch cause := err.(type) {
 	case *member.Ending:
-		e := endingError(cause, rank)
+		e := endingError(cause, rank, s.member.Roster())
 		if s.closed.Load() {
 			e = usage("rank %d: the group is closed", rank)
 		}
 		s.ended.CompareAndSwap(nil, e)
 		return s.ended.Load()
 	case *mailbox.MissedError:
-		return noticeError(cause.Notice, rank, "a message failed")
+		return noticeError(cause.Notice, rank, s.member.Roster(), "a message failed")
 	}
 	if errors.Is(err, execute.ErrSecondCaller) {
 		s.abort("two of its threads made calls at once")

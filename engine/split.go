@@ -29,7 +29,7 @@ func (c *TCPCollective) Split(ctx context.Context, color, key int) (*TCPCollecti
 	})
 	switch {
 	case notice != nil:
-		return nil, noticeError(*notice, c.Rank(), "the group of its split did not form")
+		return nil, noticeError(*notice, c.Rank(), c.member.Roster(), "the group of its split did not form")
 	case m == nil:
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-"""The names that the docs show. Names and optional arguments may be added, and nothing taken away."""
+"""The names that the docs show. More may be added, and nothing taken away."""
 
 import concurrent.futures
 import functools

@@ -257,7 +257,7 @@ func (r *Runner) loop() (moved, completed bool) {
 func (r *Runner) allocate(size int) (result []byte, ok bool) {
 	result, err := r.plan.Allocate(size)
 	if err != nil {
-		r.halt(failure.NoMemoryForGather(r.watch.Roster, r.topology.Rank, size, err))
+		r.halt(failure.NoMemoryForGather(r.topology.Rank, size, err))
 	}
 	return result, err == nil
 }

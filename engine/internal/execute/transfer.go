@@ -95,9 +95,9 @@ func (r *Runner) report(peer int, err error) {
 	case *frame.OtherCallError:
 		r.watch.Diverged(peer, e.Call)
 	case frame.DamagedError:
-		r.halt(failure.Damaged(r.watch.Roster, peer, r.topology.Rank, e))
+		r.halt(failure.Damaged(peer, r.topology.Rank, e))
 	case frame.MalformedError:
-		r.halt(failure.MalformedInCall(r.watch.Roster, peer, r.topology.Rank, e, r.plan.Description))
+		r.halt(failure.MalformedInCall(peer, r.topology.Rank, e, r.plan.Description))
 	default:
 		r.watch.Broken(judge.Collective, peer, err)
 	}

@@ -1,129 +1,113 @@
-// Package failure makes the notice for each way in which a group can fail, and the sentence that shows a notice to a
-// user. It is pure. No constructor sets a notice's Turn.
+// Package failure describes the ways in which a group can fail. A failure travels as a notice, which holds facts. Only
+// the rank that shows it to a user makes a sentence of those.
+//
+// The package is pure. No constructor sets a notice's Turn.
 package failure
 
 import (
-	"fmt"
-	"strings"
+	"slices"
 
-	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/wire"
 )
 
-const sameCallsHint = "; all ranks must make the same calls"
-
-func notice(cause wire.Cause, culprit int, format string, args ...any) wire.Notice {
-	return wire.Notice{Cause: cause, Culprit: culprit, Text: fmt.Sprintf(format, args...)}
+// New makes a notice whose culprit, if it has one, is still there.
+func New(cause wire.Cause, culprit int, facts ...wire.Fact) wire.Notice {
+	return wire.Notice{Cause: cause, Culprit: culprit, Facts: facts}
 }
 
-// Sentence says what a notice means. It is the same on every rank.
-func Sentence(n wire.Notice) string { return n.Text }
+// Gone makes the notice of a rank that has left or died.
+func Gone(rank int, how wire.Departure, facts ...wire.Fact) wire.Notice {
+	return wire.Notice{Cause: wire.PeerLost, Culprit: rank, Departure: how, Facts: facts}
+}
 
 // Aborted is the notice of a rank that ends the group on purpose.
-func Aborted(r Roster, rank int, reason string) wire.Notice {
-	return notice(wire.Aborted, rank, "%s aborted the group: %s", r.Name(rank), reason)
+func Aborted(rank int, reason string) wire.Notice {
+	return New(wire.Aborted, rank, aborted.With(rank, reason))
 }
 
-// Closed is the notice of a rank that closes its group after a call, or after none if that is 0. It quotes the failure
-// of another group of its process, unless that is nil.
-func Closed(r Roster, rank int, lastCall uint64, other *wire.Notice) wire.Notice {
-	when, why := "without completing a call", sameCallsHint
-	if lastCall > 0 {
-		when = fmt.Sprintf("after call %d", lastCall)
+// Closed is the notice of a rank that closes its group after a call, or after none if that is 0. It may know why.
+func Closed(rank int, lastCall uint64, why []wire.Fact) wire.Notice {
+	when := closedAfter.With(rank, lastCall)
+	if lastCall == 0 {
+		when = closedAtOnce.With(rank)
 	}
-	if other != nil {
-		why = "; another group of its process had failed: " + other.Text
+	if len(why) == 0 {
+		why = []wire.Fact{sameCallsHint.With()}
 	}
-	n := notice(wire.PeerLost, rank, "%s closed its group %s%s", r.Name(rank), when, why)
-	n.Departure = wire.Left
-	return n
+	return Gone(rank, wire.Left, append([]wire.Fact{when}, why...)...)
 }
 
-// Missed turns the notice of a rank that closed into the failure of a send or a receive that waits for that rank.
-func Missed(n wire.Notice, wait wire.Wait) wire.Notice {
+// Missed turns the notice of a rank that closed into a fault, since others still wait for that rank.
+func Missed(n wire.Notice, waits ...wire.Fact) wire.Notice {
 	if n.Turn = 0; n.Departure == wire.Left {
-		n.Departure, n.Text = wire.Stayed, strings.TrimSuffix(n.Text, sameCallsHint)+"; "+DescribeWait(wait)
+		n.Departure, n.Facts = wire.Stayed, append(slices.DeleteFunc(slices.Clone(n.Facts), sameCallsHint.Is), waits...)
 	}
 	return n
 }
 
 // NoSenders is the failure of a receive from any rank, once every other rank has closed its group.
-func NoSenders(r Roster, rank, tag int) wire.Notice {
-	wait := DescribeWait(wire.Wait{Rank: int32(rank), Peer: wire.Nobody, Tag: int32(tag), Unmatched: wire.NoTag})
-	if len(r) == 2 {
-		return notice(wire.PeerLost, 1-rank, "%s, the only other rank, has closed its group; %s", r.Name(1-rank), wait)
+func NoSenders(world, rank, tag int) wire.Notice {
+	if world == 2 {
+		return New(wire.PeerLost, 1-rank, onlyOtherClosed.With(1-rank), awaitsAny.With(rank, tag))
 	}
-	return notice(wire.PeerLost, wire.Nobody, "every other rank has closed its group; %s", wait)
+	return New(wire.PeerLost, wire.Nobody, othersClosed.With(), awaitsAny.With(rank, tag))
 }
 
 // NoMemoryForGather is the notice of a rank that cannot allocate the result of a gather.
-func NoMemoryForGather(r Roster, rank, size int, err error) wire.Notice {
-	return Aborted(r, rank, fmt.Sprintf("it has no memory for a gather of %d bytes (%v)", size, err))
+func NoMemoryForGather(rank, size int, err error) wire.Notice {
+	return New(wire.Aborted, rank, noMemoryFor.With(rank, "a gather", size, err))
 }
 
 // NoMemoryForObject is the notice of a rank that cannot allocate an object that it is sent.
-func NoMemoryForObject(r Roster, rank, size int, err error) wire.Notice {
-	return Aborted(r, rank, fmt.Sprintf("it has no memory for an object of %d bytes (%v)", size, err))
+func NoMemoryForObject(rank, size int, err error) wire.Notice {
+	return New(wire.Aborted, rank, noMemoryFor.With(rank, "an object", size, err))
 }
 
 // GatherTooLarge is the notice for a gather of more than max_gather_bytes, with the rank whose block is the longest.
 func GatherTooLarge(size int, limit int64, longestRank, longest int) wire.Notice {
-	return notice(wire.Failure, wire.Nobody, "the gather would hold %d bytes, which is more than max_gather_bytes (%d); the "+
-		"longest block is rank %d's, of %d bytes; send less, or raise the limit on all ranks", size, limit, longestRank, longest)
+	return New(wire.Failure, wire.Nobody, gatherTooLarge.With(size, limit, longestRank, longest), limitHint.With())
 }
 
 // AlltoallTooLarge is the notice for an exchange of blocks that would bring one rank more than max_gather_bytes.
 func AlltoallTooLarge(receiver, size int, limit int64) wire.Notice {
-	return notice(wire.Failure, wire.Nobody, "rank %d would receive %d bytes, which is more than max_gather_bytes (%d); send "+
-		"less, or raise the limit on all ranks", receiver, size, limit)
+	return New(wire.Failure, wire.Nobody, shuffleTooLarge.With(receiver, size, limit), limitHint.With())
 }
 
 // ObjectTooLarge is the notice for a message whose object has more than max_gather_bytes.
 func ObjectTooLarge(sender, receiver, size int, limit int64) wire.Notice {
-	return notice(wire.Failure, wire.Nobody, "rank %d sent rank %d an object of %d bytes, which is more than max_gather_bytes "+
-		"(%d); send less, or raise the limit on all ranks", sender, receiver, size, limit)
+	return New(wire.Failure, wire.Nobody, objectTooLarge.With(sender, receiver, size, limit), limitHint.With())
 }
 
 // ImpossibleLength is the notice for a block whose announced length is negative or beyond wire.MaxBlock.
-func ImpossibleLength() wire.Notice {
-	return notice(wire.Failure, wire.Nobody, "a rank announced a block of an impossible length; the stream is corrupt")
-}
+func ImpossibleLength() wire.Notice { return New(wire.Failure, wire.Nobody, impossibleLength.With()) }
 
 // Damaged is the notice for bytes that changed between two ranks. It names the link, and neither of its ends.
-func Damaged(r Roster, sender, receiver int, what error) wire.Notice {
-	return notice(wire.Failure, wire.Nobody, "data was damaged on the link from %s to %s: %v; check the network, any "+
-		"forwarder between them, and both hosts' memory", r.Name(sender), r.Name(receiver), what)
+func Damaged(sender, receiver int, what error) wire.Notice {
+	return New(wire.Failure, wire.Nobody, damaged.With(sender, receiver, what))
 }
 
 // MalformedInCall is the notice for a frame that no rank in the same collective would send.
-func MalformedInCall(r Roster, sender, receiver int, what error, in wire.Call) wire.Notice {
-	return notice(wire.Mismatch, sender, "%s sent rank %d %v, in %s; the stream is corrupt", r.Name(sender), receiver, what, call.Format(in))
+func MalformedInCall(sender, receiver int, what error, in wire.Call) wire.Notice {
+	return New(wire.Mismatch, sender, malformedInCall.With(sender, receiver, what, in))
 }
 
 // MalformedInMessages is the notice for a frame that no rank would send on a link for messages.
-func MalformedInMessages(r Roster, sender, receiver int, what error) wire.Notice {
-	return notice(wire.Mismatch, sender, "%s sent rank %d %v, among its messages; the stream is corrupt", r.Name(sender), receiver, what)
+func MalformedInMessages(sender, receiver int, what error) wire.Notice {
+	return New(wire.Mismatch, sender, malformedInMessages.With(sender, receiver, what))
 }
 
 // MessageMismatch is the notice for a message that does not fit its receive. Each side is a head, as FormatMessage takes
 // it. The source is what the receive asked for: the sender, or wire.Nobody for any rank.
-func MessageMismatch(r Roster, sender int, sent wire.Call, receiver int, awaited wire.Call, source int) wire.Notice {
-	return notice(wire.Mismatch, wire.Nobody, "a message does not fit its receive: %s called %s; %s called %s",
-		r.Name(sender), FormatMessage(sent, true, receiver), r.Name(receiver), FormatMessage(awaited, false, source))
+func MessageMismatch(sender int, sent wire.Call, receiver int, awaited wire.Call, source int) wire.Notice {
+	return New(wire.Mismatch, wire.Nobody, messageMismatch.With(sender, sent, receiver, receiver, awaited, source))
 }
 
 // PollFailed is the notice of a rank that cannot wait for its links.
 func PollFailed(rank int, err error) wire.Notice {
-	return notice(wire.Failure, rank, "poll failed on rank %d: %v", rank, err)
+	return New(wire.Failure, rank, pollFailed.With(rank, err))
 }
 
 // Internal is the notice for a recovered panic.
 func Internal(rank int, panicked any) wire.Notice {
-	return notice(wire.Failure, rank, "internal error on rank %d: %v", rank, panicked)
-}
-
-// CannotEquip is the notice of a rank whose system refuses it something that set-up needs. The error has been through
-// rendezvous.Explain.
-func CannotEquip(rank int, err error) wire.Notice {
-	return notice(wire.Rendezvous, rank, "%v", err)
+	return New(wire.Failure, rank, internal.With(rank, panicked))
 }

@@ -26,17 +26,18 @@ func FormatMessage(head wire.Call, sends bool, peer int) string {
 	}
 }
 
-// DescribeWait says what message a rank is waiting for.
-func DescribeWait(w wire.Wait) string {
-	if w.Sends {
-		return fmt.Sprintf("rank %d waits for rank %d to receive tag %d", w.Rank, w.Peer, w.Tag)
+// Waiting says what message a rank is waiting for.
+func Waiting(w wire.Wait) wire.Fact {
+	switch unmatched := w.Unmatched != wire.NoTag; {
+	case w.Sends:
+		return awaitsReceiver.With(w.Rank, w.Peer, w.Tag)
+	case w.Peer == wire.Nobody && unmatched:
+		return awaitsAnyOtherTag.With(w.Rank, w.Tag, w.Unmatched)
+	case w.Peer == wire.Nobody:
+		return awaitsAny.With(w.Rank, w.Tag)
+	case unmatched:
+		return awaitsOtherTag.With(w.Rank, w.Tag, w.Peer, w.Unmatched)
+	default:
+		return awaitsSender.With(w.Rank, w.Tag, w.Peer)
 	}
-	source, which := fmt.Sprintf("rank %d", w.Peer), "which"
-	if w.Peer == wire.Nobody {
-		source, which = "any rank", "and one"
-	}
-	if w.Unmatched != wire.NoTag {
-		source += fmt.Sprintf(", %s sent tag %d", which, w.Unmatched)
-	}
-	return fmt.Sprintf("rank %d awaits tag %d from %s", w.Rank, w.Tag, source)
 }

@@ -16,15 +16,16 @@ func (r Roster) Name(rank int) string {
 	return fmt.Sprintf("rank %d (%s)", rank, r[rank])
 }
 
-// List names some ranks.
-func (r Roster) List(ranks []int) string {
-	const shown = 8
-	if len(ranks) == 1 {
-		return r.Name(ranks[0])
+const ranksShown = 8
+
+// list names the first few of so many ranks.
+func (r Roster) list(shown []int, count int) string {
+	if count == 1 {
+		return r.Name(shown[0])
 	}
-	numbers := strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), shown)]), "[]"), " ", ", ")
-	if len(ranks) > shown {
-		return fmt.Sprintf("ranks %s and %d more", numbers, len(ranks)-shown)
+	numbers := strings.ReplaceAll(strings.Trim(fmt.Sprint(shown), "[]"), " ", ", ")
+	if count > len(shown) {
+		return fmt.Sprintf("ranks %s and %d more", numbers, count-len(shown))
 	}
 	return "ranks " + numbers
 }

@@ -1,9 +1,9 @@
 package judge
 
 import (
-	"fmt"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -54,7 +54,8 @@ func (m *Machine) dialAfterGap() {
 // was lost. It therefore counts as having left, which fails only those who need it.
 func (m *Machine) Unanswered(at Moment, rank int, reason string) {
 	m.at, m.gap.dialling = at, false
-	m.spread(wire.Notice{Cause: wire.PeerLost, Culprit: rank, Turn: at.Position.Turn + 1, Departure: wire.Left, Text: fmt.Sprintf(
-		"%s is gone (%s): it closed its group, or its process exited, was killed or froze", m.config.Roster.Name(rank), reason)}, noConn)
+	notice := failure.Gone(rank, wire.Left, failure.Vanished.With(rank, reason))
+	notice.Turn = at.Position.Turn + 1
+	m.spread(notice, noConn)
 	m.dialAfterGap()
 }

@@ -3,6 +3,7 @@ package judge
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"silvic-net/engine/internal/failure"
@@ -100,7 +101,7 @@ func (m *Machine) Broken(at Moment, subject Subject, peer int, cause error) {
 		fault, failed := m.Fault()
 		switch {
 		case named && subject == Message:
-			notice = missed(notice, failure.DescribeWait(*at.Position.Wait))
+			notice = failure.Missed(notice, failure.Waiting(*at.Position.Wait))
 		case named:
 		case failed && age >= betterCauseWithin:
 			// Ranks that got further may have left already, and cut this one off from later notices.
@@ -110,9 +111,7 @@ func (m *Machine) Broken(at Moment, subject Subject, peer int, cause error) {
 		case tally.Silent != wire.Nobody:
 			notice = m.evidence(tally, age).blameSilence()
 		default:
-			notice = wire.Notice{Cause: wire.PeerLost, Culprit: wire.Nobody, Text: fmt.Sprintf(
-				"the connection between rank %d and %s broke (%v), though neither is known to have died; check the network between them",
-				m.config.Rank, m.config.Roster.Name(peer), cause)}
+			notice = failure.New(wire.PeerLost, wire.Nobody, failure.LinkBroke.With(m.config.Rank, peer, cause))
 		}
 		notice.Turn = at.Position.Unfinished()
 		m.spread(notice, noConn)
@@ -136,7 +135,7 @@ func (m *Machine) Diverged(at Moment, peer int, theirs wire.Call) {
 		if len(calls) < len(m.config.Roster) && !enough {
 			return false
 		}
-		m.spread(blameMismatch(at.Position.Turn, calls, m.config.Roster), noConn)
+		m.spread(blameMismatch(at.Position.Turn, calls), noConn)
 		return true
 	})
 }
@@ -160,7 +159,7 @@ func (m *Machine) Slow(at Moment, subject Subject, waited time.Duration) {
 		where = "for a message"
 	}
 	m.explainWait(subject, waited, func(notice wire.Notice) {
-		m.out.Warnings = append(m.out.Warnings, fmt.Sprintf("rank %d is still waiting %s: %s", m.config.Rank, where, notice.Text))
+		m.out.Warnings = append(m.out.Warnings, fmt.Sprintf("rank %d is still waiting %s: %s", m.config.Rank, where, m.config.Roster.Sentence(notice.Facts...)))
 	})
 }
 
@@ -179,11 +178,11 @@ func (m *Machine) explainWait(subject Subject, waited time.Duration, report func
 		}
 		if notice.Cause == wire.Timeout && notice.Culprit != wire.Nobody {
 			askedAt = cmp.Or(askedAt, m.at.Now)
-			text, known := m.activityOf(notice.Culprit)
+			facts, known := m.activityOf(notice.Culprit)
 			if !known && m.at.Now-askedAt < askOnceIn {
 				return false
 			}
-			notice.Text += text
+			notice.Facts = slices.Concat(notice.Facts, facts)
 		}
 		report(notice)
 		return true
@@ -192,7 +191,7 @@ func (m *Machine) explainWait(subject Subject, waited time.Duration, report func
 
 // Unreachable reports that a link could not be made. If a rank is silent or gone, that is the cause. Otherwise both
 // ends are alive, and neither is named.
-func (m *Machine) Unreachable(at Moment, waited time.Duration, text string) {
+func (m *Machine) Unreachable(at Moment, waited time.Duration, facts []wire.Fact) {
 	m.at = at
 	m.openInquiry(dial, waited, func(tally *wire.Tally, _ time.Duration) bool {
 		notice, failed := m.Fault()
@@ -204,7 +203,7 @@ func (m *Machine) Unreachable(at Moment, waited time.Duration, text string) {
 		case tally.Silent != wire.Nobody:
 			notice = m.evidence(tally, waited).blameSilence()
 		default:
-			notice = wire.Notice{Cause: wire.Rendezvous, Culprit: wire.Nobody, Text: text}
+			notice = failure.New(wire.Rendezvous, wire.Nobody, facts...)
 		}
 		m.spread(notice, noConn)
 		return true

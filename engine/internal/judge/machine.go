@@ -84,7 +84,7 @@ func New(config Config) *Machine {
 // Receive handles a message that wire.ReadMessage accepted.
 func (m *Machine) Receive(at Moment, from Conn, message wire.Message) {
 	m.at = at
-	m.neighbours[from].lastHeard = at.Now
+	m.neighbours[from].lastHeard, m.neighbours[from].heard = at.Now, true
 	switch message := message.(type) {
 	case wire.Goodbye:
 		m.part(from)

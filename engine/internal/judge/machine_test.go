@@ -50,3 +50,13 @@ func TestAClosedRankBlamesNobodyForHangingUp(t *testing.T) {
 	_, found := m.Verdict(1)
 	require.False(t, found)
 }
+
+func TestARankThatClosesWhileItIsDialledRoundAGapHasNotDied(t *testing.T) {
+	for _, side := range []Side{Next, Previous} {
+		m := newMachine()
+		m.AllowDials()
+		m.Disconnected(Moment{}, m.Attach(Moment{}, 2, side, time.Minute), io.EOF)
+		_, failed := m.Fault()
+		require.False(t, failed)
+	}
+}

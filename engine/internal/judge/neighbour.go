@@ -2,10 +2,10 @@ package judge
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -40,6 +40,7 @@ type neighbour struct {
 	side      Side
 	heartbeat time.Duration // how long it lets this rank be silent
 	lastHeard time.Duration
+	heard     bool // the other end is known to have the connection too
 	gone      bool
 }
 
@@ -47,7 +48,7 @@ type neighbour struct {
 func (m *Machine) Attach(at Moment, rank int, side Side, heartbeat time.Duration) Conn {
 	m.at = at
 	conn := Conn(len(m.neighbours))
-	m.neighbours = append(m.neighbours, neighbour{rank: rank, side: side, heartbeat: heartbeat, lastHeard: at.Now})
+	m.neighbours = append(m.neighbours, neighbour{rank: rank, side: side, heartbeat: heartbeat, lastHeard: at.Now, heard: !m.gap.mayClose})
 	if side == Next {
 		m.gap.dialling = false
 	}
@@ -84,17 +85,25 @@ func (m *Machine) Disconnected(at Moment, conn Conn, err error) {
 		return
 	}
 	if errors.Is(err, wire.ErrDamaged) {
-		m.spread(Damage(m.config.Roster, n.rank, m.config.Rank, 0, err), noConn)
+		m.spread(failure.Damaged(n.rank, m.config.Rank, err), noConn)
 		m.part(conn)
 		return
 	}
 	m.part(conn)
-	name := m.config.Roster.Name(n.rank)
-	text := name + " is gone: its process exited or was killed; look in its log, and for an out-of-memory kill"
-	if errors.Is(err, wire.ErrMalformed) {
-		text = fmt.Sprintf("%s sent a %v", name, err)
+	if _, left := m.Left(n.rank); left {
+		return
 	}
-	m.spread(wire.Notice{Cause: wire.PeerLost, Culprit: n.rank, Turn: at.Position.Turn + 1, Text: text, Departure: wire.Died}, noConn)
+	if !n.heard { // the other end closed its group during the dial, and never had this connection
+		if n.side == Next {
+			m.Unanswered(at, n.rank, "it hung up")
+		}
+		return
+	}
+	notice := failure.Gone(n.rank, wire.Died, failure.Exited.With(n.rank))
+	if notice.Turn = at.Position.Turn + 1; errors.Is(err, wire.ErrMalformed) {
+		notice.Facts[0] = failure.SentGarbage.With(n.rank, err)
+	}
+	m.spread(notice, noConn)
 }
 
 // HeartbeatInterval suits the shortest timeout of this rank and its neighbours. No deadline is further off than this.
@@ -116,9 +125,7 @@ func (m *Machine) reportSilence() {
 		switch silence := m.at.Now - n.lastHeard; {
 		case n.gone:
 		case silence > m.config.Heartbeat:
-			m.spread(wire.Notice{Cause: wire.PeerLost, Culprit: n.rank, Departure: wire.Died, Text: fmt.Sprintf(
-				"%s has been silent for %s (heartbeat_timeout): %s",
-				m.config.Roster.Name(n.rank), seconds(m.config.Heartbeat), silenceHint)}, noConn)
+			m.spread(failure.Gone(n.rank, wire.Died, failure.Silent.With(n.rank, m.config.Heartbeat)), noConn)
 		case silence > minPatience:
 			// A fault that spares the call in progress must not leave ranks waiting in it for one that is gone too.
 			if fault, known := m.Fault(); known {

@@ -60,7 +60,6 @@ func (m *Machine) spread(notice wire.Notice, source Conn) {
 	if known >= 0 {
 		m.notices = slices.Delete(m.notices, known, known+1)
 	}
-	notice.Text = wire.Clip(notice.Text)
 	m.notices = append(m.notices, notice)
 	m.broadcast(notice, source)
 	m.out.Notices, m.nextReview = append(m.out.Notices, notice), m.at.Now

@@ -16,7 +16,7 @@ const askOnceIn = time.Second
 // activity is what is known of what one rank is doing.
 type activity struct {
 	askedUntil, freshUntil time.Duration
-	text                   string
+	facts                  []wire.Fact
 }
 
 func (m *Machine) question(rank int, source Conn) {
@@ -32,25 +32,25 @@ func (m *Machine) question(rank int, source Conn) {
 	}
 }
 
-// Answer follows an Output that was Asked, with what this rank is doing. The text may be empty.
-func (m *Machine) Answer(at Moment, text string) {
+// Answer follows an Output that was Asked, with what this rank is doing. There may be no facts.
+func (m *Machine) Answer(at Moment, facts []wire.Fact) {
 	m.at = at
-	m.spreadAnswer(wire.Answer{Rank: m.config.Rank, Text: text}, noConn)
+	m.spreadAnswer(wire.Answer{Rank: m.config.Rank, Facts: facts}, noConn)
 }
 
 func (m *Machine) spreadAnswer(answer wire.Answer, source Conn) {
 	if a := m.answers[answer.Rank]; m.at.Now >= a.freshUntil {
-		a.freshUntil, a.text = m.at.Now+askOnceIn, answer.Text
+		a.freshUntil, a.facts = m.at.Now+askOnceIn, answer.Facts
 		m.answers[answer.Rank], m.nextReview = a, m.at.Now
 		m.broadcast(answer, source)
 	}
 }
 
 // activityOf returns a rank's answer if it is fresh, and otherwise asks for one.
-func (m *Machine) activityOf(rank int) (text string, known bool) {
+func (m *Machine) activityOf(rank int) (facts []wire.Fact, known bool) {
 	if a := m.answers[rank]; m.at.Now < a.freshUntil {
-		return a.text, true
+		return a.facts, true
 	}
 	m.question(rank, noConn)
-	return "", false
+	return nil, false
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -123,7 +124,9 @@ func (n *node) input(give func(*Machine, Moment)) {
 		})
 	}
 	if out.Asked && !n.mute {
-		r.schedule(r.now+ms, func() { n.input(func(m *Machine, at Moment) { m.Answer(at, "; it computes") }) })
+		r.schedule(r.now+ms, func() {
+			n.input(func(m *Machine, at Moment) { m.Answer(at, []wire.Fact{failure.Quoted.With("it computes")}) })
+		})
 	}
 	for _, rank := range out.Dials {
 		n.dial(rank)
@@ -154,6 +157,8 @@ func (n *node) transmit(conn Conn, arrive func(*Machine, Moment, Conn)) {
 		far.node.input(func(m *Machine, at Moment) { arrive(m, at, far.conn) })
 	})
 }
+
+func (n *node) sentence() string { return n.machine.config.Roster.Sentence(n.verdict.Facts...) }
 
 func (n *node) checkVerdict() {
 	notice, found := n.machine.Verdict(n.position.Unfinished())
@@ -206,7 +211,7 @@ func await(peer int, steps uint64) action {
 func post(cause wire.Cause, text string) action {
 	return func(n *node) {
 		n.input(func(m *Machine, at Moment) {
-			m.Post(at, wire.Notice{Cause: cause, Culprit: m.config.Rank, Turn: n.position.Unfinished(), Text: text})
+			m.Post(at, wire.Notice{Cause: cause, Culprit: m.config.Rank, Turn: n.position.Unfinished(), Facts: []wire.Fact{failure.Quoted.With(text)}})
 		})
 	}
 }
@@ -214,7 +219,7 @@ func post(cause wire.Cause, text string) action {
 // closeGroup is a clean close.
 func closeGroup(n *node) {
 	n.input(func(m *Machine, at Moment) {
-		m.Post(at, wire.Notice{Cause: wire.PeerLost, Culprit: m.config.Rank, Turn: at.Position.Unfinished(), Text: "closed", Departure: wire.Left})
+		m.Post(at, wire.Notice{Cause: wire.PeerLost, Culprit: m.config.Rank, Turn: at.Position.Unfinished(), Departure: wire.Left})
 		m.Close()
 	})
 	kill(n)

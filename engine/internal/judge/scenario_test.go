@@ -69,8 +69,8 @@ func (s scenario) run(t testing.TB) {
 		default:
 			require.NotNil(t, n.verdict, "rank %d", rank)
 			require.Equal(t, []any{s.want.cause, s.want.culprit, s.want.turn},
-				[]any{n.verdict.Cause, n.verdict.Culprit, n.position.Unfinished()}, "rank %d: %s", rank, n.verdict.Text)
-			require.Contains(t, n.verdict.Text, s.want.text, "rank %d", rank)
+				[]any{n.verdict.Cause, n.verdict.Culprit, n.position.Unfinished()}, "rank %d: %s", rank, n.sentence())
+			require.Contains(t, n.sentence(), s.want.text, "rank %d", rank)
 			require.GreaterOrEqual(t, n.failedAt, s.want.from, "rank %d", rank)
 			require.LessOrEqual(t, n.failedAt, s.want.by, "rank %d", rank)
 		}

@@ -74,7 +74,7 @@ func TestAmong1024RanksWithUpToThreeFaultsNoHealthyRankIsNamed(t *testing.T) {
 				}
 				if !n.down {
 					require.NotNil(t, n.verdict, "rank %d hangs, with the faults %v", rank, faults)
-					require.True(t, n.verdict.Culprit == wire.Nobody || faults[n.verdict.Culprit] != "", "%v: %s", faults, n.verdict.Text)
+					require.True(t, n.verdict.Culprit == wire.Nobody || faults[n.verdict.Culprit] != "", "%v: %s", faults, n.sentence())
 				}
 			}
 		})

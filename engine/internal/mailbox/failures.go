@@ -26,9 +26,9 @@ func (b *Mailbox) linkFailed(p *peer, record *error, err error) {
 	b.troubled.Store(true)
 	switch e := err.(type) {
 	case frame.DamagedError:
-		b.halt(failure.Damaged(b.Watch.Roster, p.rank, b.rank, e))
+		b.halt(failure.Damaged(p.rank, b.rank, e))
 	case frame.MalformedError:
-		b.halt(failure.MalformedInMessages(b.Watch.Roster, p.rank, b.rank, e))
+		b.halt(failure.MalformedInMessages(p.rank, b.rank, e))
 	}
 }
 
@@ -42,7 +42,7 @@ func (b *Mailbox) halt(notice wire.Notice) {
 // MissedError fails a receive that nobody waits for, whose senders have all closed their groups. The group goes on.
 type MissedError struct{ Notice wire.Notice }
 
-func (e *MissedError) Error() string { return failure.Sentence(e.Notice) }
+func (e *MissedError) Error() string { return failure.Roster(nil).Sentence(e.Notice.Facts...) }
 
 var errLeft = errors.New("it has closed its group")
 
@@ -85,7 +85,7 @@ func (b *Mailbox) reportStranded() {
 	for r, next := b.unfinished.next, b.unfinished.next; r != &b.unfinished && !b.halted && !b.lane.Suspended(); r = next {
 		switch next = r.next; {
 		case r.peer == wire.Nobody && alone:
-			if notice := failure.NoSenders(b.Watch.Roster, b.rank, r.tag); r.standing() {
+			if notice := failure.NoSenders(len(b.peers), b.rank, r.tag); r.standing() {
 				b.failAlone(r, notice)
 			} else {
 				b.halt(notice)
@@ -97,7 +97,7 @@ func (b *Mailbox) reportStranded() {
 			b.reportBroken(r, b.cannotReceive(r.peer))
 		case r.standing() && b.cannotReceive(r.peer) != nil:
 			if notice, left := b.Watch.Left(r.peer); left {
-				b.failAlone(r, failure.Missed(notice, b.waitOf(r.line)))
+				b.failAlone(r, failure.Missed(notice, failure.Waiting(b.waitOf(r.line))))
 			}
 		}
 	}

@@ -89,7 +89,7 @@ func FuzzMessageFrames(f *testing.F) {
 		for b.pass() {
 		}
 		if fault := w.Fault(); fault != nil {
-			require.NotContains(t, failure.Sentence(*fault), "internal error")
+			require.NotContains(t, failure.Roster(nil).Sentence(fault.Facts...), "internal error")
 		}
 		held := 0
 		for a := p.unmatched.Front(); a != nil; a = a.Next() {

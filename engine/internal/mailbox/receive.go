@@ -34,7 +34,7 @@ type inbox struct {
 // pair gives a message to the receive that it matches, or halts if they disagree.
 func (b *Mailbox) pair(p *peer, a *arrival, r *request) {
 	if !a.contents.fits(r.contents) {
-		b.halt(failure.MessageMismatch(b.Watch.Roster, p.rank, a.contents.head(a.tag), b.rank, r.contents.head(r.tag), r.peer))
+		b.halt(failure.MessageMismatch(p.rank, a.contents.head(a.tag), b.rank, r.contents.head(r.tag), r.peer))
 		return
 	}
 	if r.allocate != nil && !b.makeRoom(p, r, a.contents.length()) {
@@ -63,7 +63,7 @@ func (b *Mailbox) makeRoom(p *peer, r *request, length int) bool {
 	}
 	memory, err := r.allocate(length)
 	if err != nil {
-		b.halt(failure.NoMemoryForObject(b.Watch.Roster, b.rank, length, err))
+		b.halt(failure.NoMemoryForObject(b.rank, length, err))
 		return false
 	}
 	r.data = memory[:length]

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/wire"
 )
-
-const ringHint = `; if only neighbours can reach each other, pass algorithm="ring"`
 
 // errConnectTimeout is the cause of a dial's deadline, and completes "could not connect within".
 var errConnectTimeout = errors.New("connect_timeout")
@@ -31,7 +30,7 @@ func (m *Member) dialOnDemand(peer int, purpose wire.Purpose) {
 		case fault.Peer == m.Rank:
 			m.reportFault(fault)
 		default:
-			m.watch.Unreachable(within, fault.Text+ringHint)
+			m.watch.Unreachable(within, append(fault.Facts, failure.NeighboursHint.With()))
 		}
 	})
 }
@@ -46,5 +45,5 @@ func (m *Member) closeGap(peer int) {
 }
 
 func (m *Member) reportFault(fault *rendezvous.Fault) {
-	m.post(wire.Notice{Cause: wire.Rendezvous, Culprit: fault.Peer, Text: fault.Text})
+	m.post(failure.New(wire.Rendezvous, fault.Peer, fault.Facts...))
 }

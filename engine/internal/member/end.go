@@ -12,7 +12,7 @@ type Ending struct {
 	Number uint64 // of the first call that did not complete, or 0 if a message failed first
 }
 
-func (e *Ending) Error() string { return failure.Sentence(e.Notice) }
+func (e *Ending) Error() string { return failure.Roster(nil).Sentence(e.Notice.Facts...) }
 
 // end is the driver's End.
 func (m *Member) end(failed *driver.Lane) error {

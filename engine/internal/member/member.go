@@ -45,6 +45,9 @@ type Member struct {
 // RingOnly reports whether the rank has links to its neighbours alone.
 func (m *Member) RingOnly() bool { return m.config.Settings.RingOnly }
 
+// Roster has the ranks' addresses as errors show them.
+func (m *Member) Roster() failure.Roster { return m.config.Roster }
+
 // Abort ends the group on every rank, in this rank's name.
 func (m *Member) Abort(reason string) {
 	m.postAbort(reason)
@@ -52,7 +55,7 @@ func (m *Member) Abort(reason string) {
 }
 
 func (m *Member) postAbort(reason string) {
-	m.post(failure.Aborted(m.watch.Roster, m.Rank, reason))
+	m.post(failure.Aborted(m.Rank, reason))
 }
 
 // post ends the group from the first call that this rank has not completed.
@@ -65,7 +68,7 @@ func (m *Member) post(notice wire.Notice) {
 func (m *Member) Leave() {
 	m.Mailbox.LogUnreceived()
 	_, lastCall := m.watch.Unfinished()
-	m.post(failure.Closed(m.watch.Roster, m.Rank, lastCall, m.otherGroupFailure()))
+	m.post(failure.Closed(m.Rank, lastCall, m.otherFailure()))
 	m.Driver.Stop()
 }
 

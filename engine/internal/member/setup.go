@@ -3,7 +3,6 @@ package member
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -43,7 +42,7 @@ func join(ctx context.Context, reservation *rendezvous.Reservation, config rende
 	s := &setUp{deadline: time.Now().Add(within), alarm: make(chan struct{}, 1)}
 	if err := s.equip(config); err != nil {
 		reservation.Close()
-		return nil, failure.CannotEquip(config.Rank, rendezvous.Explain(err))
+		return nil, failure.New(wire.Rendezvous, config.Rank, failure.Quoted.With(rendezvous.Explain(err)))
 	}
 	s.connectTimeout = within
 	onStart(s.Member)
@@ -215,10 +214,10 @@ func (s *setUp) establish(ctx context.Context, connect func(context.Context, int
 	}
 	fault, ok := errors.AsType[*rendezvous.Fault](err)
 	if !ok {
-		fault = &rendezvous.Fault{Peer: s.Rank, Text: fmt.Sprint(err)}
+		fault = &rendezvous.Fault{Peer: s.Rank, Facts: []wire.Fact{failure.Quoted.With(err)}}
 	}
 	if ctx.Err() != nil && (peer+1)%s.World != s.Rank && (s.Rank+1)%s.World != peer {
-		fault.Text += ringHint
+		fault.Facts = append(fault.Facts, failure.NeighboursHint.With())
 	}
 	s.reportFault(fault)
 }

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/wire"
 )
@@ -75,9 +75,9 @@ func (f *family) leave(m *Member) {
 
 // inherit ends the group over a notice of its parent's. One that spared the parent's call in progress spares this group's.
 func (m *Member) inherit(notice wire.Notice) {
-	notice.Culprit, notice.Text = slices.Index(m.family.ranks, notice.Culprit), "in the parent group, "+notice.Text
+	notice.Culprit, notice.Facts = slices.Index(m.family.ranks, notice.Culprit), []wire.Fact{failure.InParent.With(m.family.parent.Roster().Sentence(notice.Facts...))}
 	if notice.Culprit != wire.Nobody {
-		notice.Text += fmt.Sprintf("; that is rank %d here", notice.Culprit)
+		notice.Facts = append(notice.Facts, failure.RankHere.With(notice.Culprit))
 	}
 	if notice.Turn > 0 {
 		notice.Turn = math.MaxUint64 // the watch lowers it to the next turn
@@ -128,6 +128,7 @@ func (m *Member) Split(ctx context.Context, own Ticket, share func(own, all []by
 		if notice.Culprit >= 0 && notice.Culprit < len(ranks) {
 			notice.Culprit = ranks[notice.Culprit]
 		}
+		notice.Facts = []wire.Fact{failure.Quoted.With(config.Roster.Sentence(notice.Facts...))}
 		return nil, &notice, nil
 	}
 	child.Driver.SetTimeout(m.Driver.Timeout())
@@ -136,9 +137,12 @@ func (m *Member) Split(ctx context.Context, own Ticket, share func(own, all []by
 
 // labelInChild gives a rank's address, and its rank in each group that a child descends from.
 func (m *Member) labelInChild(rank int) string {
-	address := m.config.Addresses[rank]
-	older := strings.Replace(strings.TrimPrefix(m.config.Roster[rank], address), "the parent", "its parent", 1)
-	return fmt.Sprintf("%s, rank %d in the parent%s", address, rank, older)
+	label := fmt.Sprintf("%s, rank %d in the parent", m.config.Addresses[rank], rank)
+	for ; m.family.parent != nil; m = m.family.parent {
+		rank = m.family.ranks[rank]
+		label += fmt.Sprintf(", rank %d in its parent", rank)
+	}
+	return label
 }
 
 func (m *Member) failIfStillForming(child *Member, formed <-chan struct{}) {

@@ -7,9 +7,9 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
@@ -66,7 +66,7 @@ func (e *Endpoint) deliver(conn net.Conn, theirs wire.Hello, l link.Link) error 
 	switch {
 	case e.Links[theirs.Purpose].Add(theirs.From, !directionOf(theirs.Purpose), l):
 	case e.groups.Load() == nil:
-		return &Fault{theirs.From, fmt.Sprintf("two processes connected to rank %d as rank %d", e.Rank, theirs.From)}
+		return newFault(theirs.From, failure.TwoAsOneRank.With(e.Rank, theirs.From))
 	default:
 		return e.linkFault(theirs.From)
 	}
@@ -117,14 +117,13 @@ func (e *Endpoint) refuse(from, reason string) {
 	}
 }
 
-func (e *Endpoint) quoteRefusals() string {
+func (e *Endpoint) quoteRefusals() (facts []wire.Fact) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	var quoted strings.Builder
 	for _, r := range e.refusals {
-		fmt.Fprintf(&quoted, "; rank %d refused %s: %s", e.Rank, r.from, r.reason)
+		facts = append(facts, failure.Refused.With(e.Rank, r.from, r.reason))
 	}
-	return quoted.String()
+	return facts
 }
 
 // describe says why a handshake failed, without the port numbers that would make each attempt look different.

@@ -3,11 +3,11 @@ package rendezvous
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
@@ -39,9 +39,7 @@ func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) err
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return &Fault{peer, fmt.Sprintf("rank %d could not connect to %s within %v (%s); "+
-				"check that it is running, and that the address and port are open to rank %d%s",
-				e.Rank, e.Roster.Name(peer), context.Cause(ctx), reason, e.Rank, e.loopbackHint(peer))}
+			return e.withLoopbackHint(peer, newFault(peer, failure.CannotDial.With(e.Rank, peer, context.Cause(ctx), reason, e.Rank)))
 		}
 	}
 }

@@ -3,13 +3,13 @@ package rendezvous
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
@@ -34,11 +34,13 @@ type Config struct {
 
 // Fault is a failure to connect, with the rank to look at.
 type Fault struct {
-	Peer int
-	Text string
+	Peer  int
+	Facts []wire.Fact
 }
 
-func (f *Fault) Error() string { return f.Text }
+func newFault(peer int, facts ...wire.Fact) *Fault { return &Fault{peer, facts} }
+
+func (f *Fault) Error() string { return failure.Roster(nil).Sentence(f.Facts...) }
 
 // Endpoint accepts and dials a rank's connections until it is closed.
 type Endpoint struct {
@@ -119,7 +121,7 @@ func (e *Endpoint) enter() bool {
 // leave is deferred. It turns a panic into a fault.
 func (e *Endpoint) leave() {
 	if p := recover(); p != nil {
-		e.OnFault(&Fault{e.Rank, fmt.Sprintf("internal error on rank %d: %v", e.Rank, p)})
+		e.OnFault(newFault(e.Rank, failure.Internal(e.Rank, p).Facts...))
 	}
 	e.tasks.Done()
 }
@@ -152,18 +154,17 @@ func (e *Endpoint) Await(ctx context.Context, peer int, purpose wire.Purpose) er
 	case <-arrived:
 		return nil
 	case <-ctx.Done():
-		return &Fault{peer, fmt.Sprintf("%s did not connect to %s within connect_timeout; check that it "+
-			"has called connect, and can reach that address%s%s",
-			e.Roster.Name(peer), e.Roster.Name(e.Rank), e.loopbackHint(e.Rank), e.quoteRefusals())}
+		fault := e.withLoopbackHint(e.Rank, newFault(peer, failure.NotDialled.With(peer, e.Rank)))
+		fault.Facts = append(fault.Facts, e.quoteRefusals()...)
+		return fault
 	}
 }
 
-func (e *Endpoint) loopbackHint(rank int) string {
-	if !isLoopback(e.Addresses[rank]) {
-		return ""
+func (e *Endpoint) withLoopbackHint(rank int, fault *Fault) *Fault {
+	if isLoopback(e.Addresses[rank]) {
+		fault.Facts = append(fault.Facts, failure.LoopbackHint.With(rank))
 	}
-	return fmt.Sprintf("; rank %d advertises a loopback address, so if it is on another host, set interface= or "+
-		"bind it to an address that its peers can reach", rank)
+	return fault
 }
 
 // Descriptors lists the listening sockets.
@@ -203,12 +204,11 @@ func (e *Endpoint) keepAlive(conn *net.TCPConn) {
 }
 
 func (e *Endpoint) ownFault(err error) *Fault {
-	return &Fault{e.Rank, fmt.Sprintf("%s cannot open a connection: %v", e.Roster.Name(e.Rank), Explain(err))}
+	return newFault(e.Rank, failure.CannotOpen.With(e.Rank, Explain(err)))
 }
 
 func (e *Endpoint) linkFault(peer int) *Fault {
-	return &Fault{wire.Nobody, fmt.Sprintf("the connection between rank %d and %s was damaged or cut while it was being "+
-		"made; check the network, and any forwarder between them", e.Rank, e.Roster.Name(peer))}
+	return newFault(wire.Nobody, failure.CutWhileMade.With(e.Rank, peer))
 }
 
 // directionOf says which end of a link its dialer has.

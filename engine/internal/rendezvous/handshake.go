@@ -9,6 +9,7 @@ import (
 	"net"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
@@ -89,12 +90,10 @@ func (e *Endpoint) challenge(conn net.Conn, theirs wire.Hello, received []byte, 
 // compare finds what two holders of the token disagree on. No retry would cure that.
 func (e *Endpoint) compare(dialer, acceptor wire.Hello, peer int) error {
 	if name, a, b := dialer.Difference(acceptor.Settings); name != "" {
-		return &Fault{peer, fmt.Sprintf("rank %d has %s %v, but rank %d has %v; give all ranks the same",
-			dialer.From, name, a, acceptor.From, b)}
+		return newFault(peer, failure.OtherSetting.With(dialer.From, name, fmt.Sprint(a), acceptor.From, fmt.Sprint(b)))
 	}
 	if dialer.To != acceptor.From {
-		return &Fault{dialer.To, fmt.Sprintf("rank %d dialled %s and reached rank %d; give all ranks the same "+
-			"addresses, in rank order, and each a rank of its own", dialer.From, e.Roster.Name(dialer.To), acceptor.From)}
+		return newFault(dialer.To, failure.OtherRank.With(dialer.From, dialer.To, acceptor.From))
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package watch
 import (
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/wire"
 )
@@ -31,8 +32,8 @@ func (w *Watch) Stalled(subject judge.Subject, timeout time.Duration) {
 }
 
 // Unreachable reports that a link could not be made in some time. A verdict follows.
-func (w *Watch) Unreachable(waited time.Duration, text string) {
-	w.feed(func(at judge.Moment) { w.machine.Unreachable(at, waited, text) })
+func (w *Watch) Unreachable(waited time.Duration, facts []wire.Fact) {
+	w.feed(func(at judge.Moment) { w.machine.Unreachable(at, waited, facts) })
 }
 
 // Slow reports a long wait, whose reason is then logged.
@@ -92,6 +93,6 @@ func (w *Watch) Pending() (wire.Notice, bool) {
 // RecoverPanic is deferred, and turns a panic into a notice.
 func (w *Watch) RecoverPanic() {
 	if p := recover(); p != nil {
-		w.Post(w.Bug(p))
+		w.Post(failure.Internal(w.Rank, p))
 	}
 }

@@ -9,12 +9,12 @@
 package watch
 
 import (
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/wire"
 )
@@ -32,7 +32,7 @@ type Config struct {
 	Alarm func(wire.Notice) // is told of each new notice
 	Dial  func(rank int)    // starts a control connection, and later calls Attach or Unanswered
 	// Activity says what the rank is busy with, as the end of a notice. It may take until judge.AnswerWithin.
-	Activity func() string
+	Activity func() []wire.Fact
 }
 
 // Watch is one rank's part of the control ring.
@@ -82,17 +82,12 @@ func (w *Watch) Close() {
 // Now is the time for which the process has been running, less any time that it was stopped.
 func (w *Watch) Now() time.Duration { return w.clock.now() }
 
-// Bug is the notice for a recovered panic.
-func (w *Watch) Bug(p any) wire.Notice {
-	return wire.Notice{Cause: wire.Failure, Culprit: w.Rank, Text: fmt.Sprintf("internal error on rank %d: %v", w.Rank, p)}
-}
-
 // spawn runs a task whose panic ends the group, not the process.
 func (w *Watch) spawn(task func()) {
 	w.tasks.Go(func() {
 		defer func() {
 			if p := recover(); p != nil {
-				w.Post(w.Bug(p))
+				w.Post(failure.Internal(w.Rank, p))
 			}
 		}()
 		task()
@@ -120,8 +115,8 @@ func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 	}
 	if out.Asked {
 		w.spawn(func() {
-			text := w.Activity()
-			w.feed(func(at judge.Moment) { w.machine.Answer(at, text) })
+			facts := w.Activity()
+			w.feed(func(at judge.Moment) { w.machine.Answer(at, facts) })
 		})
 	}
 	for _, warning := range out.Warnings {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/wire"
 )
@@ -16,7 +17,7 @@ func start(t *testing.T, rank int) (w *Watch, alarms <-chan struct{}) {
 	alarm := make(chan struct{}, 16)
 	w = Start(Config{
 		Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute,
-		Alarm: func(wire.Notice) { alarm <- struct{}{} }, Activity: func() string { return "; it sleeps" },
+		Alarm: func(wire.Notice) { alarm <- struct{}{} }, Activity: func() []wire.Fact { return []wire.Fact{failure.Quoted.With("it sleeps")} },
 	})
 	t.Cleanup(w.Close)
 	return w, alarm
@@ -49,8 +50,8 @@ func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {
 		t.Fatal("no alarm")
 	}
 	verdict, _ := late.Verdict(turn)
-	require.Contains(t, verdict.Text, "rank 1 (b:1) is alive but has not started call 2; it finished call 1")
-	require.Contains(t, verdict.Text, "; it sleeps")
+	require.Contains(t, late.Roster.Sentence(verdict.Facts...), "rank 1 (b:1) is alive but has not started call 2; it finished call 1")
+	require.Contains(t, late.Roster.Sentence(verdict.Facts...), "; it sleeps")
 }
 
 func TestAReportDoesNotWaitForTheNextHeartbeat(t *testing.T) {

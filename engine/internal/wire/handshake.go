@@ -11,7 +11,7 @@ import (
 )
 
 // Version is the protocol's version. The magic and the version keep their place in every version.
-const Version = 3
+const Version = 4
 
 const (
 	magic      = "SILVICNT"

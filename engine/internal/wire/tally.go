@@ -91,9 +91,7 @@ func (t Tally) Encode() []byte {
 	for _, part := range []any{&t.TallyHead, [2]uint16{uint16(len(t.Parties)), uint16(len(t.Waits))}, t.Parties, t.Waits} {
 		_ = binary.Write(&body, le, part) // all have a fixed size
 	}
-	whole, b := envelope(tallyType, body.Len())
-	copy(b, body.Bytes())
-	return seal(whole)
+	return message(tallyType, body.Bytes())
 }
 
 func parseTally(b []byte) (t Tally, ok bool) {

@@ -83,10 +83,10 @@ func TestAnyFlippedBitOfAControlMessageIsFoundWithoutReadingOn(t *testing.T) {
 
 func FuzzControl(f *testing.F) {
 	f.Add(Heartbeat{}.Encode())
-	f.Add(Notice{Aborted, 2, 7, strings.Repeat("é", MaxText), Died}.Encode())
+	f.Add(Notice{Aborted, 2, 7, Died, []Fact{{1, []int64{2}, []string{Clip(strings.Repeat("é", MaxText))}}}}.Encode())
 	f.Add(Goodbye{}.Encode())
 	f.Add(Question{3}.Encode())
-	f.Add(Answer{3, "in step"}.Encode())
+	f.Add(Answer{3, []Fact{{Texts: []string{"in step"}}}}.Encode())
 	f.Add(Tally{
 		TallyHead{Asker: 3, Serial: 1, Silent: Nobody, Counted: Ranks{9}}, []Party{{Turn: 9, Call: sampleCall, Inside: true}},
 		[]Wait{{Rank: 3, Peer: Nobody, Tag: 7, Unmatched: NoTag}},
@@ -101,7 +101,10 @@ func FuzzControl(f *testing.F) {
 			return
 		}
 		if n, ok := message.(Notice); ok {
-			require.True(t, utf8.ValidString(n.Text) && len(n.Text) <= MaxText && n.Culprit < MaxWorld)
+			require.Less(t, n.Culprit, MaxWorld)
+			for _, f := range n.Facts {
+				require.True(t, utf8.ValidString(strings.Join(f.Texts, "")))
+			}
 		}
 		again, err := ReadMessage(bytes.NewReader(message.Encode()))
 		require.NoError(t, err)
