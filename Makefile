@@ -46,7 +46,7 @@ fuzz: | tools
 	for target in Hello Frame Control; do go test ./engine/internal/wire -run '^$$' -fuzz Fuzz$$target -fuzztime $(FUZZTIME) || exit; done
 	go test ./engine/internal/execute -run '^$$' -fuzz FuzzIncomingFrames -fuzztime $(FUZZTIME)
 	go test ./engine/internal/mailbox -run '^$$' -fuzz FuzzMessageFrames -fuzztime $(FUZZTIME)
-	go test ./engine/internal/frame -run '^$$' -fuzz FuzzSealedFrames -fuzztime $(FUZZTIME)
+	go test ./engine/internal/link -run '^$$' -fuzz FuzzRecords -fuzztime $(FUZZTIME)
 	go test ./engine/internal/pack -run '^$$' -fuzz FuzzUnpack -fuzztime $(FUZZTIME)
 
 lint: $(CORE) $(GOLANGCI) .venv/has-lint

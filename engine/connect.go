@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"runtime"
-	"slices"
 
 	"silvic-net/engine/internal/expose"
 	"silvic-net/engine/internal/member"
@@ -41,7 +40,7 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 		Rank: rank, Addresses: roster, Roster: roster, Token: token, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
 		Settings: wire.Settings{
 			World: len(roster), MaxGatherBytes: options.MaxGatherBytes, TCPOnly: options.TCPOnly, RingOnly: options.RingOnly,
-			Unpacked: options.Uncompressed,
+			Unpacked: options.Uncompressed, Unencrypted: options.Unencrypted, Streams: options.Streams,
 		},
 	}, options.ConnectTimeout)
 	if m == nil {
@@ -65,16 +64,16 @@ func checkRoster(rank int, addresses []string) (watch.Roster, error) {
 	if rank < 0 || rank >= len(addresses) {
 		return nil, usage("rank %d is not between 0 and %d, for %d addresses", rank, len(addresses)-1, len(addresses))
 	}
-	roster := make(watch.Roster, len(addresses))
+	roster, ranks := make(watch.Roster, len(addresses)), make(map[string]int, len(addresses))
 	for r, address := range addresses {
 		clean, err := rendezvous.CleanAddress(address)
 		if err != nil {
 			return nil, usage("the address of rank %d: %v", r, err)
 		}
-		if twin := slices.Index(roster[:r], clean); twin >= 0 {
+		if twin, taken := ranks[clean]; taken {
 			return nil, usage("ranks %d and %d have the same address, %s", twin, r, clean)
 		}
-		roster[r] = clean
+		roster[r], ranks[clean] = clean, r
 	}
 	return roster, nil
 }

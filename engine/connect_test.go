@@ -132,10 +132,10 @@ func TestBadHandshakesAreRefusedByNameAndTheRealPeerJoins(t *testing.T) {
 	group, joined := make([]*TCPCollective, 2), make(chan error)
 	go func() {
 		var err error
-		group[1], err = join(t, listeners[1], 1, addresses, Options{Logger: log.logger()})
+		group[1], err = join(t, listeners[1], 1, addresses, Options{Unencrypted: true, Logger: log.logger()})
 		joined <- err
 	}()
-	genuine := wire.Hello{Settings: wire.Settings{World: 2, MaxGatherBytes: 8 << 30}, Purpose: wire.Data, To: 1, Heartbeat: time.Minute}
+	genuine := wire.Hello{Settings: wire.Settings{World: 2, MaxGatherBytes: 8 << 30, Unencrypted: true}, Purpose: wire.Data, To: 1, Heartbeat: time.Minute}
 	for reason, spoil := range map[string]func(hello []byte){
 		"impossible rank 9 of 2": func(hello []byte) { hello[20] = 9 },
 		"protocol version 77":    func(hello []byte) { hello[8] = 77 },
@@ -173,7 +173,7 @@ func TestBadHandshakesAreRefusedByNameAndTheRealPeerJoins(t *testing.T) {
 	require.Eventually(t, func() bool { return log.count("does not hold this job's token") == 1 }, deadline, time.Millisecond)
 
 	var err error
-	group[0], err = join(t, listeners[0], 0, addresses, Options{})
+	group[0], err = join(t, listeners[0], 0, addresses, Options{Unencrypted: true})
 	require.NoError(t, errors.Join(err, <-joined))
 	requireWorking(t, group)
 }

@@ -25,7 +25,7 @@ func sumOf(c *TCPCollective, n int) error { return c.AllreduceSumF64(make([]floa
 
 // cut ends a rank's link to a peer, as the rank's death would.
 func cut(t *testing.T, c *TCPCollective, peer int) {
-	require.NoError(t, unix.Shutdown(c.member.Links.To(peer).Descriptor(), unix.SHUT_RDWR))
+	require.NoError(t, unix.Shutdown(c.member.Links.To(peer).Descriptors()[0], unix.SHUT_RDWR))
 }
 
 func TestCallsThatOpenWithFramesOfOneLengthStillMismatch(t *testing.T) {

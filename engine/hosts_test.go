@@ -2,9 +2,7 @@ package engine
 
 import (
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -27,50 +25,6 @@ func bindOnHosts(t *testing.T, hosts []int, ports ...int) (listeners []*Listener
 		listeners, addresses = append(listeners, l), append(addresses, l.Address())
 	}
 	return listeners, addresses
-}
-
-// tamper may change the bytes that a forwarder relays toward a rank, given the hello that opened their connection.
-type tamper func(hello wire.Hello, data []byte) []byte
-
-// bindBehindForwarders puts each rank on a host of its own, behind a forwarder like a NAT's.
-func bindBehindForwarders(t *testing.T, world int, change tamper) (listeners []*Listener, addresses []string) {
-	for r := range world {
-		front, err := net.Listen("tcp", loopbackHost(r)+":0")
-		require.NoError(t, err)
-		l, err := BindAdvertised("127.0.0.1", front.Addr().String())
-		require.NoError(t, err)
-		t.Cleanup(func() { _, _ = front.Close(), l.Close() })
-		hidden := l.reservation.Load().Address.String()
-		go func() {
-			for outer, err := front.Accept(); err == nil; outer, err = front.Accept() {
-				go relay(outer, hidden, change)
-			}
-		}()
-		listeners, addresses = append(listeners, l), append(addresses, l.Address())
-	}
-	return listeners, addresses
-}
-
-func relay(outer net.Conn, target string, change tamper) {
-	defer outer.Close() //nolint:errcheck
-	inner, err := net.Dial("tcp", target)
-	if err != nil {
-		return
-	}
-	defer inner.Close() //nolint:errcheck
-	go func() {
-		_, _ = io.Copy(outer, inner)
-		_ = outer.Close()
-	}()
-	hello, data, err := wire.ReadHello(outer)
-	for buffer, n := make([]byte, 1<<16), 0; err == nil; data = buffer[:n] {
-		if change != nil {
-			data = change(hello, data)
-		}
-		if _, err = inner.Write(data); err == nil {
-			n, err = outer.Read(buffer)
-		}
-	}
 }
 
 func TestEveryLayoutOfHostsGivesTheSameBits(t *testing.T) {
@@ -191,8 +145,8 @@ func TestAPeerThatLeftBeforeItsLinkWasMadeIsNamedAtOnce(t *testing.T) {
 			return sumOf(group[r], 8000)
 		}
 		time.Sleep(200 * time.Millisecond)
-		for _, fd := range group[r].member.Descriptors()[:2] { // its control connections
-			_ = unix.Shutdown(fd, unix.SHUT_WR)
+		for _, fd := range slices.Backward(group[r].member.Descriptors()[:3]) { // its listener, and its control connections
+			_ = unix.Shutdown(fd, unix.SHUT_RDWR)
 		}
 		return nil
 	})[:4] {

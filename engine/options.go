@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"log/slog"
 	"time"
+
+	"silvic-net/engine/internal/wire"
 )
 
 // Options tune a group. The zero value of each field selects its default.
@@ -24,6 +26,11 @@ type Options struct {
 	RingOnly bool
 	// Uncompressed turns off the lossless packing on links between hosts. All ranks must give the same.
 	Uncompressed bool
+	// Unencrypted leaves what travels between hosts readable, with checksums alone. All ranks must give the same.
+	Unencrypted bool
+	// Streams is how many TCP connections a link between hosts may use, up to 32. All ranks must give the same. The
+	// default is enough for a host to keep about 8 busy.
+	Streams int
 	// Logger is told of refused connections and long waits. The default discards them.
 	Logger *slog.Logger
 }
@@ -38,6 +45,9 @@ const (
 func (o Options) complete() (Options, error) {
 	if o.Timeout < 0 || o.ConnectTimeout < 0 || o.HeartbeatTimeout < 0 || o.MaxGatherBytes < 0 {
 		return o, usage("timeouts and MaxGatherBytes cannot be negative")
+	}
+	if o.Streams < 0 || o.Streams > wire.MaxStreams {
+		return o, usage("Streams must be between 0 and %d, not %d", wire.MaxStreams, o.Streams)
 	}
 	o.Timeout = min(cmp.Or(o.Timeout, 30*time.Minute), maxTimeout)
 	o.ConnectTimeout = min(cmp.Or(o.ConnectTimeout, min(o.Timeout, 5*time.Minute)), maxTimeout)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import mmap
 import os
+import resource
 import sys
 from collections.abc import Iterator
 
@@ -47,6 +48,16 @@ def room_to_load() -> Iterator[None]:
         while _can_map(_ADDRESS_SPACE_MIB + 32, mmap.PROT_READ):
             hidden_from_go.enter_context(mmap.mmap(-1, 32 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ))
         yield
+
+
+@contextlib.contextmanager
+def descriptor_limit_kept() -> Iterator[None]:
+    """Surrounds the loading too. Go's runtime raises the limit, which is the user's to set."""
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 def _can_map(mebibytes: int, protection: int) -> bool:

@@ -43,7 +43,7 @@ def load() -> ModuleType:
     if _forked:
         _refuse_fork()
     if _module is None:
-        with _limits.room_to_load():
+        with _limits.room_to_load(), _limits.descriptor_limit_kept():
             module = importlib.import_module("._core", __package__)
             module.bridge_TakeLogs()  # which waits until the runtime has started
         library = ctypes.CDLL(module.__file__)

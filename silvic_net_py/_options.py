@@ -111,6 +111,14 @@ def _flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+def _streams(value: object) -> int:
+    if not isinstance(value, str):
+        return integer("streams", value, 1, 32)
+    if value.strip().lower() != "auto":
+        raise UsageError(f'streams must be "auto" or an int from 1 to 32, not {value!r}')
+    return 0
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """The options of `TcpCollective.connect`, checked and with their defaults."""
@@ -122,6 +130,8 @@ class Options:
     algorithm: str
     max_gather_bytes: int
     compress: bool
+    encrypt: bool
+    streams: int  # or 0 for "auto"
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> "Options":
@@ -142,6 +152,8 @@ class Options:
             algorithm=_choice("algorithm", given, "ring"),
             max_gather_bytes=integer("max_gather_bytes", limit, 1, 2**63 - 1),
             compress=_flag("compress", given.get("compress", True)),
+            encrypt=_flag("encrypt", given.get("encrypt", True)),
+            streams=_streams(given.get("streams", "auto")),
         )
 
     def for_engine(self) -> dict[str, object]:
@@ -154,4 +166,6 @@ class Options:
             "RingOnly": self.algorithm == "ring",
             "MaxGatherBytes": self.max_gather_bytes,
             "Uncompressed": not self.compress,
+            "Unencrypted": not self.encrypt,
+            "Streams": self.streams,
         }

@@ -211,5 +211,5 @@ class Threads(contextlib.AbstractContextManager):
 
     def __exit__(self, *_):
         for group in self.groups:
-            group.close()
+            group._close(finish=False)
         self.pool.shutdown()

@@ -268,6 +268,8 @@ def test_futures_hold_their_buffers_and_are_settled_when_the_group_ends(end, kin
         assert held() is not None
         assert isinstance(futures[0], concurrent.futures.Future)
         assert not futures[2].cancel()
+        with pytest.raises(TimeoutError):
+            futures[0].result(0)  # which gives it up
         group.close() if end == "close" else group.abort("enough")
         with pytest.raises(kind):
             group.allreduce_async(np.ones(1))

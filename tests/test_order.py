@@ -88,6 +88,8 @@ def test_the_end_of_the_group_releases_every_queued_call(end, kind):
             on_another_thread(group.allgather_object, "waits"),
             group.allreduce_async(np.ones(1)),
         ]
+        with pytest.raises(TimeoutError):
+            calls[0].result(0)  # which gives it up
         group.close() if end == "close" else group.abort("enough")
         assert [type(call.exception(DEADLINE)) for call in calls] == [kind] * 3
 

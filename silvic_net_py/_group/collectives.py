@@ -57,8 +57,8 @@ class TcpCollective(Messenger):
         """Joins the group, and returns once the whole ring has formed.
 
         It takes over the listener, unless it refuses its arguments. The options are `timeout`,
-        `connect_timeout`, `heartbeat_timeout`, `transport`, `algorithm`, `compress` and
-        `max_gather_bytes`.
+        `connect_timeout`, `heartbeat_timeout`, `transport`, `algorithm`, `compress`, `encrypt`,
+        `streams` and `max_gather_bytes`.
         """
         forming = Connecting(listener, rank, addresses, token, _options.Options.parse(options))
         forming.wait()

@@ -29,6 +29,7 @@ const (
 	AllreduceMany                        // reduces each of Members in place, to the bits that Allreduce would give it
 	BroadcastMany                        // copies the root's Members over the others'
 	Split                                // is Allgather of the ranks' colors and keys
+	Connect                              // is set-up's Allgather, over the ring's links alone
 )
 
 // row describes one collective.
@@ -66,6 +67,7 @@ var table = [...]row{
 	ScatterObject:   {name: "scatter_object", shuffle: schedule.FromRoot, rooted: true},
 	AllreduceMany:   {name: "allreduce_many", schedule: schedule.Allreduce, reduces: true, many: true},
 	BroadcastMany:   {name: "broadcast_many", schedule: schedule.Broadcast, rooted: true, many: true},
+	Connect:         {name: "connect", schedule: schedule.AllgatherInTwoLaps, in: ownBlock, out: whole},
 	Split:           {name: "split", schedule: schedule.Allgather, in: ownBlock, out: whole},
 }
 
@@ -111,7 +113,7 @@ func Format(c wire.Call) string {
 		arguments = append(arguments, fmt.Sprintf("%d arrays with keys, shapes and dtypes #%08x", c.Count, uint32(c.Digest)))
 	case c.Kind == Alltoallv:
 		arguments = append(arguments, "rows of "+c.DType.String()+c.Digest.Describe(c.Count))
-	case r.in != 0 && c.Kind != Split:
+	case r.in != 0 && c.Kind < Split:
 		arguments = append(arguments, c.DType.String()+c.Digest.Describe(c.Count))
 	}
 	if r.rooted {

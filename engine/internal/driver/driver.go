@@ -57,6 +57,22 @@ func (d *Driver) Start(config Config) {
 	}
 }
 
+// lazyFrom is the least timeout under which work may be left alone until the next Tick.
+const lazyFrom = 4 * time.Second
+
+// Tick is called a few times a second. It has the goroutines take over from paused callers that have not come back.
+func (d *Driver) Tick() {
+	for _, l := range d.lanes() {
+		if l.TryLock() {
+			if l.unattended && !l.stopped {
+				l.unattended = false
+				l.handOver()
+			}
+			l.Unlock()
+		}
+	}
+}
+
 // Timeout is the longest that an operation may go without progress.
 func (d *Driver) Timeout() time.Duration { return time.Duration(d.timeout.Load()) }
 

@@ -75,12 +75,13 @@ type Lane struct {
 	stopped  bool
 	idle     sync.Cond // signals that a thread has left drive, once the lane is stopped
 
-	runs    uint64        // by blocking callers
-	waiters int           // of all operations
-	urgent  bool          // the goroutine has yet to see a new async operation
-	slack   time.Duration // as the last driver left the work
-	resting time.Duration // the slack that the goroutine sleeps on, or 0
-	waited  time.Duration
+	runs       uint64        // by blocking callers
+	waiters    int           // of all operations
+	unattended bool          // a caller has paused, and the goroutine has not been told
+	urgent     bool          // the goroutine has yet to see a new async operation
+	slack      time.Duration // as the last driver left the work
+	resting    time.Duration // the slack that the goroutine sleeps on, or 0
+	waited     time.Duration
 
 	callerSpinner, ownSpinner wait.Spinner
 	sleeper                   wait.Sleeper
@@ -121,7 +122,7 @@ func (l *Lane) Waited() time.Duration { return l.waited }
 // Run works on a blocking operation, or waits for it, until it is over or it is time for a pause. After a pause, the
 // caller must run it again. Its buffers are in use until it is over, pauses included.
 func (l *Lane) Run(op *Op) (over bool, err error) {
-	switch l.runs++; {
+	switch l.runs, l.unattended = l.runs+1, false; {
 	case op.finished || l.stopped:
 	case l.drivenBy == nobody || l.drivenBy == goroutine && l.preemptible:
 		if l.drive(op, 0) {
@@ -133,7 +134,10 @@ func (l *Lane) Run(op *Op) (over bool, err error) {
 	if !op.finished && l.stopped {
 		_ = l.end(nil) // which finishes it
 	}
-	l.handOver()
+	// A caller that has slept through to a pause is nearly always back at once, and to wake the goroutine costs CPU.
+	if l.unattended = !op.finished && op.slept && l.driver.Timeout() >= lazyFrom; !l.unattended {
+		l.handOver()
+	}
 	return op.finished, op.outcome
 }
 

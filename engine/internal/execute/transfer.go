@@ -94,7 +94,7 @@ func (r *Runner) report(peer int, err error) {
 	switch e := err.(type) {
 	case *frame.OtherCallError:
 		r.watch.Diverged(peer, e.Call)
-	case frame.DamagedError:
+	case link.DamagedError:
 		r.halt(failure.Damaged(peer, r.topology.Rank, e))
 	case frame.MalformedError:
 		r.halt(failure.MalformedInCall(peer, r.topology.Rank, e, r.plan.Description))

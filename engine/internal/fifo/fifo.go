@@ -28,3 +28,6 @@ func (q *Queue[T]) Pop() (item T) {
 	}
 	return item
 }
+
+// All returns the items, oldest first, until the next Push or Pop.
+func (q *Queue[T]) All() []T { return q.items[q.first:] }

@@ -2,7 +2,6 @@ package frame
 
 import (
 	"fmt"
-	"hash/crc32"
 
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/pack"
@@ -19,24 +18,17 @@ type MalformedError string
 
 func (e MalformedError) Error() string { return string(e) }
 
-// DamagedError describes a frame that changed on its way.
-type DamagedError string
-
-func (e DamagedError) Error() string { return string(e) }
-
 // AnyLength stands for the length of a payload that only its header tells.
 const AnyLength = -1
 
-// Reader receives frames. It checks each header as soon as it is whole, and a frame is done only once its payload
-// has been checked too.
+// Reader receives frames. It checks each header as soon as it is whole.
 type Reader struct {
 	Buffer  []byte // of MaxPacked bytes, for a packed payload
 	AnyCall bool   // takes frames of every call, where there is no Begin
 
 	expected, header wire.Header
 	at               int // bytes of the current frame that have come, header included
-	seal             wire.Seal
-	checksum         uint32 // of the payload so far
+	packed           int // the length of the packed payload, or 0
 	done             bool
 }
 
@@ -62,7 +54,7 @@ func (r *Reader) Offset() int { return max(r.at-wire.HeaderSize, 0) }
 func (r *Reader) Done() bool { return r.done }
 
 // Next moves on from a frame that is done.
-func (r *Reader) Next() { r.at, r.seal, r.checksum, r.done = 0, wire.Seal{}, 0, false }
+func (r *Reader) Next() { r.at, r.packed, r.done = 0, 0, false }
 
 // ReadHeader receives the header alone, of a frame whose payload has a known length or AnyLength.
 func (r *Reader) ReadHeader(l link.Link, length int) (int, error) { return r.read(l, nil, length) }
@@ -70,9 +62,9 @@ func (r *Reader) ReadHeader(l link.Link, length int) (int, error) { return r.rea
 // Read receives more of a frame that fills the payload.
 func (r *Reader) Read(l link.Link, payload []byte) (int, error) {
 	switch {
-	case r.seal.Packed > 0:
-		n, err := r.read(l, r.Buffer[:r.seal.Packed], len(payload))
-		if r.done && pack.Unpack(payload, r.Buffer[:r.seal.Packed]) != nil {
+	case r.packed > 0:
+		n, err := r.read(l, r.Buffer[:r.packed], len(payload))
+		if r.done && pack.Unpack(payload, r.Buffer[:r.packed]) != nil {
 			r.done, err = false, MalformedError("a payload that does not unpack")
 		}
 		return n, err
@@ -84,43 +76,31 @@ func (r *Reader) Read(l link.Link, payload []byte) (int, error) {
 }
 
 func (r *Reader) read(l link.Link, body []byte, length int) (int, error) {
-	hadHeader, from, remote := r.HasHeader(), r.Offset(), l.Remote()
+	hadHeader := r.HasHeader()
 	n, err := l.Move(remainder(&r.header, body, r.at))
 	if r.at += n; n == 0 || !r.HasHeader() {
 		return n, err
 	}
 	if !hadHeader {
-		if err := r.checkHeader(remote, length); err != nil {
+		if err := r.checkHeader(l.Remote(), length); err != nil {
 			return n, err
 		}
 	}
-	whole := uint64(r.Offset()) == r.Length() || r.seal.Packed > 0 && r.Offset() == int(r.seal.Packed)
-	if remote != nil {
-		if r.checksum = crc32.Update(r.checksum, crc32.IEEETable, body[from:r.Offset()]); whole && r.checksum != r.seal.Checksum {
-			return n, DamagedError("a payload does not match its checksum")
-		}
-	}
-	r.done = whole
+	r.done = uint64(r.Offset()) == r.Length() || r.packed > 0 && r.Offset() == r.packed
 	return n, err
 }
 
 func (r *Reader) checkHeader(remote *link.Remote, length int) error {
 	if remote != nil {
-		var intact bool
-		if r.seal, intact = r.header.Seal(); !intact {
-			return DamagedError("a header does not match its checksum")
-		}
-		if remote.Frames++; r.seal.Sequence != remote.Frames {
-			return DamagedError(fmt.Sprintf("frame %d came where frame %d was due", r.seal.Sequence, remote.Frames))
-		}
+		r.packed = r.header.Packed()
 	}
 	switch {
 	case !r.AnyCall && !r.header.SameCall(&r.expected):
 		return &OtherCallError{r.header.Call()}
 	case length != AnyLength && r.Length() != uint64(length):
 		return MalformedError(fmt.Sprintf("a frame of %d bytes where %d were due", r.Length(), length))
-	case r.seal.Packed > 0 && (uint64(r.seal.Packed) >= r.Length() || !MayBePacked(remote, int(r.Length()))):
-		return MalformedError(fmt.Sprintf("a frame of %d bytes that is packed into %d", r.Length(), r.seal.Packed))
+	case r.packed > 0 && (uint64(r.packed) >= r.Length() || !MayBePacked(remote, int(r.Length()))):
+		return MalformedError(fmt.Sprintf("a frame of %d bytes that is packed into %d", r.Length(), r.packed))
 	}
 	return nil
 }

@@ -3,12 +3,10 @@
 // Each method moves what it can and returns the number of bytes, which is 0 if the link would block. The caller
 // repeats it, with the same link and payload, until the frame is done.
 //
-// A frame that leaves its host is sealed with checksums, and its payload may be packed.
+// The payload of a frame that leaves its host may be packed. The link then seals the frame.
 package frame
 
 import (
-	"hash/crc32"
-
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/pack"
 	"silvic-net/engine/internal/wire"
@@ -49,9 +47,12 @@ func (w *Writer) Write(l link.Link, payload []byte) (n int, done bool, err error
 	if !w.started {
 		w.started, w.packed = true, 0
 		w.header.SetLength(len(payload))
-		if remote := l.Remote(); remote != nil {
-			w.seal(remote, payload)
+		if MayBePacked(l.Remote(), len(payload)) {
+			if n, ok := pack.Pack(w.Buffer, payload); ok {
+				w.packed = n
+			}
 		}
+		w.header.SetPacked(w.packed)
 	}
 	body := w.body(payload)
 	n, err = l.Move(remainder(&w.header, body, w.at))
@@ -68,14 +69,4 @@ func (w *Writer) body(payload []byte) []byte {
 		return w.Buffer[:w.packed]
 	}
 	return payload
-}
-
-func (w *Writer) seal(remote *link.Remote, payload []byte) {
-	if MayBePacked(remote, len(payload)) {
-		if n, ok := pack.Pack(w.Buffer, payload); ok {
-			w.packed = n
-		}
-	}
-	remote.Frames++
-	w.header.SetSeal(wire.Seal{Packed: uint32(w.packed), Sequence: remote.Frames, Checksum: crc32.ChecksumIEEE(w.body(payload))})
 }

@@ -16,12 +16,12 @@
 //
 // Make a Machine, and attach each control connection as it comes up:
 //
-//	m := judge.New(judge.Config{Rank: 1, Roster: roster, Heartbeat: 10 * time.Second})
+//	m := judge.New(judge.Config{Rank: 1, Roster: roster, Heartbeat: 10 * time.Second, HostAnswers: acknowledged})
 //	conn := m.Attach(judge.Moment{Now: now, Position: position}, 2, judge.Next, theirHeartbeat)
 //
 // The [Moment] is all that the Machine knows of the time and of its own rank. Feed it one input at a time:
 //
-//   - from a connection: [Machine.Receive] and [Machine.Disconnected], or [Machine.Unanswered] for a dial;
+//   - from a connection: [Machine.Receive] and [Machine.Disconnected], or [Machine.Dialled] for a dial;
 //   - from a call: [Machine.Broken], [Machine.Diverged], [Machine.Stalled], [Machine.Slow] and
 //     [Machine.Resumed], or [Machine.Post] when the cause is known already;
 //   - from the timer: [Machine.Tick].
@@ -38,8 +38,8 @@
 //	if len(out.Notices) > 0 {
 //		wakeCalls() // which ask m.Verdict(turn) or m.Fault()
 //	}
-//	for _, rank := range out.Dials {
-//		go dial(rank)
+//	for _, request := range out.Dials {
+//		go dial(request)
 //	}
 //	if out.Asked {
 //		go answer() // which calls m.Answer

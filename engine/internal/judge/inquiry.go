@@ -18,6 +18,8 @@ const (
 	Collective Subject = iota
 	Message
 	dial
+	silent
+	repair
 	subjects
 )
 
@@ -84,7 +86,7 @@ func (m *Machine) reviewInquiries() {
 		if q.tally == nil && age >= tallyWithin {
 			q.tally = &wire.Tally{TallyHead: wire.TallyHead{Silent: wire.Nobody}}
 		}
-		if settled && Subject(subject) != dial || q.conclude(q.tally, age) {
+		if settled && Subject(subject) <= Message || q.conclude(q.tally, age) {
 			m.inquiries[subject] = nil
 		} else if m.at.Now >= q.askFrom {
 			m.ask(q.patience)
@@ -108,10 +110,8 @@ func (m *Machine) Broken(at Moment, subject Subject, peer int, cause error) {
 			notice = fault
 		case tally == nil || age < causeWithin:
 			return false
-		case tally.Silent != wire.Nobody:
-			notice = m.evidence(tally, age).blameSilence()
 		default:
-			notice = failure.New(wire.PeerLost, wire.Nobody, failure.LinkBroke.With(m.config.Rank, peer, cause))
+			notice = m.blameBreak(tally, age, peer, cause)
 		}
 		notice.Turn = at.Position.Unfinished()
 		m.spread(notice, noConn)

@@ -15,6 +15,8 @@ type Config struct {
 	Rank      int
 	Roster    Roster        // never modified, so machines may share one
 	Heartbeat time.Duration // how long a neighbour may be silent
+	// HostAnswers reports whether the host at the other end of a connection has acknowledged anything within some time.
+	HostAnswers func(Conn, time.Duration) bool
 }
 
 // Position is what a rank answers to a roll call.
@@ -54,7 +56,8 @@ type Output struct {
 	Sends    []Send
 	Warnings []string
 	Notices  []wire.Notice // that are new, and may change a verdict
-	Dials    []int         // ranks to make a control connection to; Attach or Unanswered must follow
+	Dials    []Dial        // Dialled must follow each
+	Replaced []Conn        // to be closed, since newer ones stand in for them
 	Asked    bool          // another rank wants to know what this one is doing; Answer should follow
 	Deadline time.Duration // when Tick is next due, which may be at once
 }
@@ -68,6 +71,7 @@ type Machine struct {
 
 	neighbours    []neighbour // by Conn
 	nextHeartbeat time.Duration
+	reach         Reach
 	gap           gap
 	notices       []wire.Notice // in order of arrival, at most one for each culprit and departure
 	rollCall      rollCall
@@ -84,7 +88,7 @@ func New(config Config) *Machine {
 // Receive handles a message that wire.ReadMessage accepted.
 func (m *Machine) Receive(at Moment, from Conn, message wire.Message) {
 	m.at = at
-	m.neighbours[from].lastHeard, m.neighbours[from].heard = at.Now, true
+	m.neighbours[from].lastHeard, m.neighbours[from].shared = at.Now, true
 	switch message := message.(type) {
 	case wire.Goodbye:
 		m.part(from)

@@ -54,7 +54,7 @@ func TestAClosedRankBlamesNobodyForHangingUp(t *testing.T) {
 func TestARankThatClosesWhileItIsDialledRoundAGapHasNotDied(t *testing.T) {
 	for _, side := range []Side{Next, Previous} {
 		m := newMachine()
-		m.AllowDials()
+		m.AllowDials(AnyRank)
 		m.Disconnected(Moment{}, m.Attach(Moment{}, 2, side, time.Minute), io.EOF)
 		_, failed := m.Fault()
 		require.False(t, failed)

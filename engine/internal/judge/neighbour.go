@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -26,12 +25,13 @@ type Conn int
 const noConn Conn = -1
 
 // Side says which way round the ring a neighbour is.
-type Side bool
+type Side uint8
 
 // The sides. A rank dials the next, and accepts the previous.
 const (
-	Next     Side = true
-	Previous Side = false
+	Previous Side = iota
+	Next
+	Aside // no neighbour: the connection only brings word of a set-up that is failing
 )
 
 // neighbour is the rank at the other end of a control connection.
@@ -40,15 +40,22 @@ type neighbour struct {
 	side      Side
 	heartbeat time.Duration // how long it lets this rank be silent
 	lastHeard time.Duration
-	heard     bool // the other end is known to have the connection too
-	gone      bool
+	shared    bool // it is known to count this rank as its neighbour too
+	ended     bool // the connection has, and another may take its place
+	dialling  bool
+	gone      bool // the connection no longer counts
 }
 
 // Attach adds a control connection to a rank that lets this one be silent for the given heartbeat timeout.
 func (m *Machine) Attach(at Moment, rank int, side Side, heartbeat time.Duration) Conn {
 	m.at = at
-	conn := Conn(len(m.neighbours))
-	m.neighbours = append(m.neighbours, neighbour{rank: rank, side: side, heartbeat: heartbeat, lastHeard: at.Now, heard: !m.gap.mayClose})
+	conn, shared := Conn(len(m.neighbours)), m.reach == NoRank
+	if earlier := m.neighbourOn(side); earlier != noConn && m.neighbours[earlier].rank == rank && side != Aside {
+		if shared, m.neighbours[earlier].gone = true, true; !m.neighbours[earlier].ended {
+			m.out.Replaced = append(m.out.Replaced, earlier)
+		}
+	}
+	m.neighbours = append(m.neighbours, neighbour{rank: rank, side: side, heartbeat: heartbeat, lastHeard: at.Now, shared: shared})
 	if side == Next {
 		m.gap.dialling = false
 	}
@@ -76,36 +83,6 @@ func (m *Machine) part(conn Conn) {
 	}
 }
 
-// Disconnected handles the end of a control connection. Without a goodbye, the neighbour has died. It may have finished
-// its work first, so the notice spares the turn that this rank last started.
-func (m *Machine) Disconnected(at Moment, conn Conn, err error) {
-	m.at = at
-	n := &m.neighbours[conn]
-	if n.gone {
-		return
-	}
-	if errors.Is(err, wire.ErrDamaged) {
-		m.spread(failure.Damaged(n.rank, m.config.Rank, err), noConn)
-		m.part(conn)
-		return
-	}
-	m.part(conn)
-	if _, left := m.Left(n.rank); left {
-		return
-	}
-	if !n.heard { // the other end closed its group during the dial, and never had this connection
-		if n.side == Next {
-			m.Unanswered(at, n.rank, "it hung up")
-		}
-		return
-	}
-	notice := failure.Gone(n.rank, wire.Died, failure.Exited.With(n.rank))
-	if notice.Turn = at.Position.Turn + 1; errors.Is(err, wire.ErrMalformed) {
-		notice.Facts[0] = failure.SentGarbage.With(n.rank, err)
-	}
-	m.spread(notice, noConn)
-}
-
 // HeartbeatInterval suits the shortest timeout of this rank and its neighbours. No deadline is further off than this.
 func (m *Machine) HeartbeatInterval() time.Duration {
 	shortest := m.config.Heartbeat
@@ -120,25 +97,41 @@ func (m *Machine) sendHeartbeats() {
 	m.nextHeartbeat = m.at.Now + m.HeartbeatInterval()
 }
 
+// frozen reports whether a silent neighbour's host still answers, which shows that the link is not the cause.
+func (m *Machine) frozen(conn Conn) bool {
+	n := m.neighbours[conn]
+	return !n.ended && m.config.HostAnswers(conn, max((m.at.Now-n.lastHeard)/2, 2*m.HeartbeatInterval()))
+}
+
 func (m *Machine) reportSilence() {
-	for _, n := range m.neighbours {
-		switch silence := m.at.Now - n.lastHeard; {
-		case n.gone:
-		case silence > m.config.Heartbeat:
+	for i, n := range m.neighbours {
+		conn, silence := Conn(i), m.at.Now-n.lastHeard
+		if n.gone || n.side == Aside || silence <= min(minPatience, m.config.Heartbeat) {
+			continue
+		}
+		if _, left := m.Left(n.rank); left { // its goodbye was lost
+			m.part(conn)
+			continue
+		}
+		frozen := m.frozen(conn)
+		if !frozen {
+			m.doubt(conn) // a new connection is made as soon as the network is back, where TCP's next retry may be far off
+		}
+		// A fault that spares the call in progress must not leave ranks waiting in it for one that is gone too.
+		if fault, known := m.Fault(); known {
+			fault.Turn = 0
+			m.spread(fault, noConn)
+		} else if silence > m.config.Heartbeat && frozen {
 			m.spread(failure.Gone(n.rank, wire.Died, failure.Silent.With(n.rank, m.config.Heartbeat)), noConn)
-		case silence > minPatience:
-			// A fault that spares the call in progress must not leave ranks waiting in it for one that is gone too.
-			if fault, known := m.Fault(); known {
-				fault.Turn = 0
-				m.spread(fault, noConn)
-			}
+		} else if silence > m.config.Heartbeat && m.inquiries[silent] == nil {
+			m.explainSilence(conn)
 		}
 	}
 }
 
 func (m *Machine) broadcast(message wire.Message, except Conn) {
 	for i, n := range m.neighbours {
-		if Conn(i) != except && !n.gone && !m.closed {
+		if Conn(i) != except && !n.gone && !n.ended && !m.closed {
 			m.out.Sends = append(m.out.Sends, Send{Conn(i), message})
 		}
 	}

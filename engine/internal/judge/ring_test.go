@@ -3,8 +3,10 @@ package judge
 import (
 	"bytes"
 	"container/heap"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"silvic-net/engine/internal/call"
@@ -27,6 +29,7 @@ type ring struct {
 	sequence int
 	sent     int // messages
 	warnings []string
+	blocked  map[[2]*node]bool // pairs that the network no longer joins
 }
 
 // node is a simulated rank.
@@ -39,6 +42,7 @@ type node struct {
 	tickAt     time.Duration
 	mute       bool // it never says what it is doing
 	down       bool // killed, closed or frozen
+	exited     bool // killed or closed
 
 	verdict  *wire.Notice // the first that failed its unfinished turn, which is what its user sees
 	failedAt time.Duration
@@ -48,23 +52,23 @@ type endpoint struct {
 	node *node
 	conn Conn
 	last time.Duration // when the latest message arrives
+	lost bool          // a message was, so no later one arrives
 }
 
 func newRing(world int, latency time.Duration) *ring {
-	r := &ring{latency: latency}
+	r := &ring{latency: latency, blocked: map[[2]*node]bool{}}
 	addresses := make(Roster, world)
 	for rank := range world {
 		addresses[rank] = fmt.Sprintf("h%d:1", rank)
-		r.ranks = append(r.ranks, &node{
-			ring: r, machine: New(Config{Rank: rank, Roster: addresses, Heartbeat: heartbeat}),
-			position: Position{Awaits: wire.Nobody}, tickAt: -1,
-		})
+		n := &node{ring: r, position: Position{Awaits: wire.Nobody}, tickAt: -1}
+		hostAnswers := func(conn Conn, _ time.Duration) bool { return !n.ends[conn].lost && r.joins(n, n.ends[conn].node) }
+		n.machine, r.ranks = New(Config{Rank: rank, Roster: addresses, Heartbeat: heartbeat, HostAnswers: hostAnswers}), append(r.ranks, n)
 	}
 	for rank, n := range r.ranks {
 		n.connect(r.ranks[(rank+1)%world])
-		n.machine.AllowDials()
 	}
 	for _, n := range r.ranks {
+		n.machine.AllowDials(AnyRank)
 		n.input((*Machine).Tick)
 	}
 	return r
@@ -78,12 +82,24 @@ func (n *node) connect(next *node) {
 	next.input(func(m *Machine, at Moment) { m.Attach(at, n.machine.config.Rank, Previous, heartbeat) })
 }
 
-func (n *node) dial(rank int) {
-	n.ring.schedule(n.ring.now+4*n.ring.latency, func() {
-		if peer := n.ring.ranks[rank]; peer.down {
-			n.input(func(m *Machine, at Moment) { m.Unanswered(at, rank, "connection refused") })
-		} else if !n.down {
-			n.connect(peer)
+func (r *ring) joins(a, b *node) bool {
+	return !r.blocked[[2]*node{a, b}] && !r.blocked[[2]*node{b, a}]
+}
+
+// dial takes no time, and is tried again until the peer answers or refuses.
+func (n *node) dial(dial Dial) {
+	n.ring.schedule(n.ring.now, func() {
+		switch peer := n.ring.ranks[dial.Rank]; {
+		case n.down:
+		case !n.ring.joins(n, peer) || peer.down && !peer.exited:
+			n.ring.schedule(n.ring.now+200*ms, func() { n.dial(dial) })
+		case peer.exited:
+			n.input(func(m *Machine, at Moment) { m.Dialled(at, dial, true, errors.New("connection refused")) })
+		default:
+			if !dial.Probe {
+				n.connect(peer)
+			}
+			n.input(func(m *Machine, at Moment) { m.Dialled(at, dial, false, nil) })
 		}
 	})
 }
@@ -128,8 +144,8 @@ func (n *node) input(give func(*Machine, Moment)) {
 			n.input(func(m *Machine, at Moment) { m.Answer(at, []wire.Fact{failure.Quoted.With("it computes")}) })
 		})
 	}
-	for _, rank := range out.Dials {
-		n.dial(rank)
+	for _, dial := range out.Dials {
+		n.dial(dial)
 	}
 	r.warnings = append(r.warnings, out.Warnings...)
 	if len(out.Notices) > 0 {
@@ -148,6 +164,9 @@ func (n *node) input(give func(*Machine, Moment)) {
 
 func (n *node) transmit(conn Conn, arrive func(*Machine, Moment, Conn)) {
 	far := n.ends[conn]
+	if n.ends[conn].lost = far.lost || !n.ring.joins(n, far.node); n.ends[conn].lost {
+		return
+	}
 	delay := n.ring.latency
 	if n.ring.delay != nil {
 		delay = n.ring.delay()
@@ -175,7 +194,7 @@ func (n *node) disconnect(err error) {
 	for conn := range n.ends {
 		n.transmit(Conn(conn), func(m *Machine, at Moment, from Conn) { m.Disconnected(at, from, err) })
 	}
-	n.down = true
+	n.down, n.exited = true, true
 }
 
 // An action is something that happens on a rank.
@@ -184,6 +203,24 @@ type action func(*node)
 func kill(n *node)   { n.disconnect(io.EOF) }
 func freeze(n *node) { n.down = true }
 func resume(n *node) { n.input(func(m *Machine, _ Moment) { m.Resumed(Collective) }) }
+
+// block cuts the network between a rank and some others, or mends it.
+func block(blocked bool, others ...int) action {
+	return func(n *node) {
+		for _, other := range others {
+			n.ring.blocked[[2]*node{n, n.ring.ranks[other]}] = blocked
+		}
+	}
+}
+
+// reset ends a rank's connections at both ends, and leaves it running.
+func reset(n *node) {
+	for conn, far := range slices.Clone(n.ends) {
+		n.ends[conn].lost, far.node.ends[far.conn].lost = true, true
+		n.input(func(m *Machine, at Moment) { m.Disconnected(at, Conn(conn), io.EOF) })
+		far.node.input(func(m *Machine, at Moment) { m.Disconnected(at, far.conn, io.EOF) })
+	}
+}
 
 func sendGarbage(n *node) { n.disconnect(fmt.Errorf("%w of type 9", wire.ErrMalformed)) }
 

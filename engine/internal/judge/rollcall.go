@@ -103,7 +103,10 @@ func (m *Machine) passTallyOn() {
 	if t == nil {
 		return
 	}
-	side := Side(t.Leg == wire.Outward)
+	side := Previous
+	if t.Leg == wire.Outward {
+		side = Next
+	}
 	conn, rank, silence := m.neighbourOn(side), wire.Nobody, time.Duration(0)
 	if conn != noConn {
 		rank, silence = m.neighbours[conn].rank, m.at.Now-m.neighbours[conn].lastHeard
@@ -111,13 +114,13 @@ func (m *Machine) passTallyOn() {
 		rank, silence = next, m.at.Now-m.gap.since
 	}
 	switch {
-	case conn != noConn && silence <= trustWithin:
+	case conn != noConn && !m.neighbours[conn].ended && silence <= min(trustWithin, t.Patience):
 		m.out.Sends, m.rollCall.held = append(m.out.Sends, Send{conn, *t}), nil
 		return
 	case rank != wire.Nobody && silence < t.Patience:
 		return
 	case t.Silent == wire.Nobody:
-		t.Silent = int32(rank)
+		t.Silent, t.Witness, t.Frozen = int32(rank), int32(m.config.Rank), conn != noConn && m.frozen(conn)
 	}
 	if side == Next {
 		t.Leg = wire.Returning

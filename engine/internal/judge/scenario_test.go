@@ -17,6 +17,7 @@ type scenario struct {
 	script   []step
 	want     *outcome // on every survivor; nil if none may fail
 	warnings []string
+	apart    map[int]*outcome // by rank, in place of want
 }
 
 type step struct {
@@ -62,7 +63,8 @@ func (s scenario) run(t testing.TB) {
 	r.runUntil(r.now + 2*heartbeat)
 	require.Equal(t, s.warnings, r.warnings)
 	for rank, n := range r.ranks {
-		switch {
+		s := s
+		switch s.want = cmp.Or(s.apart[rank], s.want); {
 		case n.down:
 		case s.want == nil:
 			require.Nil(t, n.verdict, "rank %d", rank)
@@ -146,6 +148,32 @@ func TestABrokenLinkIsBlamedOnARankOnlyIfOneIsKnownToBeAtFault(t *testing.T) {
 		"a rank that is cut off blames the first known fault": {
 			script: []step{at(0, all, enter(5)), at(10, on(1), kill), at(15, on(3), kill), at(20, on(2), freeze), at(20, on(0), broken(2))},
 			want:   &outcome{wire.PeerLost, 1, 1, 45 * ms, 45 * ms, "rank 1 (h1:1) is gone"},
+		},
+	})
+}
+
+func TestAFailedLinkIsNotAFailedRank(t *testing.T) {
+	lost := func(culprit int, text string) *outcome {
+		return &outcome{wire.PeerLost, culprit, 1, 3700 * ms, 4300 * ms, text}
+	}
+	runScenarios(t, map[string]scenario{
+		"a reset heals":                 {script: []step{at(10, on(2), reset), at(20, all, reset)}},
+		"an outage within the patience": {script: []step{at(10, on(2), block(true, 1, 3)), at(3000, on(2), block(false, 1, 3))}},
+		"a death after a reset": {
+			script: []step{at(10, on(2), reset), at(500, on(2), kill)},
+			want:   &outcome{wire.PeerLost, 2, 1, 501 * ms, 502 * ms, "is gone"},
+		},
+		"one link":               {script: []step{at(10, on(2), block(true, 1))}, want: lost(wire.Nobody, "has been out for 4.0 s, though both are alive")},
+		"one link, with a reset": {script: []step{at(10, on(2), block(true, 1), reset)}, want: lost(wire.Nobody, "though both are alive")},
+		"one rank cut off": {
+			script: []step{at(10, on(2), block(true, 0, 1, 3))},
+			want:   lost(2, "rank 2 (h2:1) has been silent"), apart: map[int]*outcome{2: lost(wire.Nobody, "rank 2 (h2:1) is cut off")},
+		},
+		"even halves": {script: []step{at(10, on(0, 1), block(true, 2, 3))}, want: lost(wire.Nobody, "are cut off from the other 2")},
+		"two ranks":   {world: 2, script: []step{at(10, on(0), block(true, 1))}, want: lost(wire.Nobody, "is cut off")},
+		"a stall behind a link that is out": {
+			script: []step{at(0, all, enter(5)), at(10, on(2), block(true, 1)), at(2000, on(0), stalled(2*time.Second))},
+			want:   &outcome{wire.PeerLost, wire.Nobody, 1, 2500 * ms, 2600 * ms, "between rank 1 (h1:1) and rank 2 (h2:1) has been out"},
 		},
 	})
 }

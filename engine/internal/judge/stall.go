@@ -28,15 +28,12 @@ func (m *Machine) evidence(tally *wire.Tally, waited time.Duration) *evidence {
 	return e
 }
 
-func (e *evidence) blameSilence() wire.Notice {
-	return failure.Gone(int(e.Silent), wire.Died, failure.DoesNotAnswer.With(e.Silent, e.waited))
-}
-
 // blameStall follows the chain of waits from one rank, to a rank that runs its own code or round a cycle. Its verdict is
 // certain if no further wait could change it.
 func (e *evidence) blameStall(rank int, subject Subject) (notice wire.Notice, certain bool) {
 	if e.Silent != wire.Nobody {
-		return e.blameSilence(), true
+		notice = e.blameSilence()
+		return notice, notice.Culprit != wire.Nobody
 	}
 	var chain []wire.Fact
 	for visited := (wire.Ranks{}); !visited.Has(rank); subject = Message {

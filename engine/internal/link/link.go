@@ -5,6 +5,8 @@
 package link
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	_ "silvic-net/engine/internal/platform" // for its check
@@ -21,17 +23,17 @@ type Link interface {
 	Unpark(polled bool)
 	// Remote is nil unless the link leaves this host.
 	Remote() *Remote
-	// Descriptor is the link's socket.
-	Descriptor() int
+	// Descriptors lists the link's sockets.
+	Descriptors() []int
 	// Close releases this end. What it has sent still arrives.
 	Close()
 }
 
-// Remote is the state of a link that leaves its host, whose frames are numbered and checksummed.
+// Remote describes a link that leaves its host, whose frames travel in sealed records.
 type Remote struct {
-	Packs     bool   // whether payloads may be packed
-	Tunnelled bool   // the socket ends on this host, so its round trip says nothing of the network
-	Frames    uint32 // so far
+	Packs     bool          // whether payloads may be packed
+	Tunnelled bool          // the socket ends on this host, at a forwarder
+	RoundTrip time.Duration // or 0 if it is unknown
 }
 
 // Lender is a link through shared memory, whose reader can use a frame's body where it lies.

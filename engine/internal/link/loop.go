@@ -15,5 +15,5 @@ func (l *loop) Move(head, body []byte) (int, error) { return l.move(head, body) 
 func (*loop) Park() (unix.PollFd, bool)             { return unix.PollFd{Fd: -1}, false }
 func (*loop) Unpark(bool)                           {}
 func (*loop) Remote() *Remote                       { return nil }
-func (*loop) Descriptor() int                       { return -1 }
+func (*loop) Descriptors() []int                    { return nil }
 func (*loop) Close()                                {}

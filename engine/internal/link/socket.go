@@ -3,6 +3,7 @@ package link
 import (
 	"fmt"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,7 +28,7 @@ func detach(conn syscall.Conn) (socket, error) {
 	return socket(fd), nil
 }
 
-func (s socket) Descriptor() int { return int(s) }
+func (s socket) Descriptors() []int { return []int{int(s)} }
 
 // Close shuts the socket down first, so that the peer sees the end even if a forked child holds a copy.
 func (s socket) Close() {
@@ -36,3 +37,21 @@ func (s socket) Close() {
 }
 
 func wouldBlock(err error) bool { return err == unix.EAGAIN || err == unix.EINTR }
+
+func withDescriptor(conn syscall.Conn, use func(fd int)) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}
+
+// HostAnswers reports whether the other end's host has lately acknowledged what was sent. A frozen process's host does.
+func HostAnswers(conn syscall.Conn, within time.Duration) (answers bool) {
+	withDescriptor(conn, func(fd int) { answers = sinceAcknowledged(fd) < within })
+	return answers
+}
+
+// hungUp reports whether a socket that only sends has been reset or closed. Nothing else makes it readable.
+func (s socket) hungUp() bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(s), Events: unix.POLLIN}}, 0)
+	return n > 0
+}

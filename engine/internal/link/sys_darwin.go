@@ -2,6 +2,7 @@ package link
 
 import (
 	"runtime"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,4 +29,15 @@ func acknowledgeThenDelay(int) {}
 func Yield() { runtime.Gosched() }
 
 // RoundTrip is 0, since macOS measures in whole milliseconds.
-func RoundTrip(Link) time.Duration { return 0 }
+func RoundTrip(syscall.Conn) time.Duration { return 0 }
+
+// retries is 0, which leaves a connection to recover by itself.
+func retries(int) int { return 0 }
+
+// sinceAcknowledged knows only whether anything is outstanding.
+func sinceAcknowledged(fd int) time.Duration { return time.Duration(unacknowledged(fd)) * time.Hour }
+
+func unacknowledged(fd int) int {
+	n, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
+	return n
+}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -39,11 +40,27 @@ func acknowledgeThenDelay(fd int) {
 // Yield offers this core to another thread.
 func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
-// RoundTrip is the shortest that the kernel has measured on a TCP link, or 0 if it does not say.
-func RoundTrip(l Link) time.Duration {
-	info, err := unix.GetsockoptTCPInfo(l.Descriptor(), unix.IPPROTO_TCP, unix.TCP_INFO)
-	if err != nil {
-		return 0
-	}
-	return time.Duration(info.Min_rtt) * time.Microsecond
+// RoundTrip is the shortest that the kernel has measured on a connection, or 0 if it does not say.
+func RoundTrip(conn syscall.Conn) (shortest time.Duration) {
+	withDescriptor(conn, func(fd int) { shortest = time.Duration(tcpInfo(fd).Min_rtt) * time.Microsecond })
+	return shortest
+}
+
+func tcpInfo(fd int) *unix.TCPInfo {
+	info, _ := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	return info // which is zero after an error
+}
+
+// retries is how many times in a row the kernel has sent the same data again.
+func retries(fd int) int { return int(tcpInfo(fd).Retransmits) }
+
+// sinceAcknowledged is how long ago the other end's host last acknowledged anything.
+func sinceAcknowledged(fd int) time.Duration {
+	return time.Duration(tcpInfo(fd).Last_ack_recv) * time.Millisecond
+}
+
+// unacknowledged is how much of what was written the other end's host has yet to acknowledge.
+func unacknowledged(fd int) int {
+	n, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+	return n
 }

@@ -89,3 +89,13 @@ func (t *Table) Close() {
 	}
 	t.closed = true
 }
+
+// Wake has the table's user look at its links again.
+func (t *Table) Wake() { t.onAdd() }
+
+// Get returns a link or nil, to any goroutine.
+func (t *Table) Get(peer int, direction Direction) Link {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.all[end{peer, direction}]
+}

@@ -22,28 +22,25 @@ const readAhead = 8 << 10
 // maxMove bounds one system call. macOS refuses one of 2 GiB or more.
 const maxMove = 1 << 30
 
+// tcp is a link within a host.
 type tcp struct {
 	socket
-	direction      Direction
-	message        message
-	remote         *Remote
-	buffer, ahead  []byte // ahead is the part of buffer that has been read, and not yet passed on
-	unacknowledged int    // small frames read since the last acknowledgement that this end asked for
+	direction     Direction
+	message       message
+	buffer, ahead []byte // ahead is the part of buffer that has been read, and not yet passed on
+	acks          acks
 }
 
 // NewTCP makes a link of a connection's socket. The caller still closes the connection.
-func NewTCP(conn *net.TCPConn, direction Direction, remote *Remote) (Link, error) {
-	if err := conn.SetNoDelay(true); err != nil {
-		return nil, err
-	}
+func NewTCP(conn *net.TCPConn, direction Direction) (Link, error) {
 	s, err := detach(conn)
 	if err != nil {
 		return nil, err
 	}
-	return &tcp{socket: s, direction: direction, remote: remote}, nil
+	return &tcp{socket: s, direction: direction}, nil
 }
 
-func (t *tcp) Remote() *Remote { return t.remote }
+func (t *tcp) Remote() *Remote { return nil }
 
 func (t *tcp) Move(head, body []byte) (int, error) {
 	if len(t.ahead) > 0 {
@@ -68,10 +65,8 @@ func (t *tcp) Move(head, body []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
-	if t.direction == Incoming && len(head) > 0 && (n < smallRemoteFrame || t.remote == nil && len(body) < smallFrame) {
-		if t.unacknowledged++; t.unacknowledged == framesPerAck {
-			t.acknowledge()
-		}
+	if t.direction == Incoming && len(head) > 0 && (n < smallRemoteFrame || len(body) < smallFrame) {
+		t.acks.count(t.socket)
 	}
 	if readsAhead && n > len(head) {
 		n, t.ahead = len(head), body[:n-len(head)]
@@ -79,18 +74,28 @@ func (t *tcp) Move(head, body []byte) (int, error) {
 	return n, nil
 }
 
-func (t *tcp) acknowledge() {
-	t.unacknowledged = 0
-	acknowledgeThenDelay(int(t.socket))
+// acks counts the small frames that have been read since the last acknowledgement that this end asked for.
+type acks int
+
+func (a *acks) count(s socket) {
+	if *a++; *a == framesPerAck {
+		a.flush(s)
+	}
+}
+
+// flush comes before a sleep too, since the sender's congestion window may be waiting for it.
+func (a *acks) flush(s socket) {
+	if *a > 0 {
+		*a = 0
+		acknowledgeThenDelay(int(s))
+	}
 }
 
 func (t *tcp) Park() (unix.PollFd, bool) {
 	if t.direction == Outgoing {
 		return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLOUT}, false
 	}
-	if t.unacknowledged > 0 {
-		t.acknowledge() // the sender's congestion window may be waiting for it
-	}
+	t.acks.flush(t.socket)
 	return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLIN}, len(t.ahead) > 0
 }
 

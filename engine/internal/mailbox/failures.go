@@ -8,6 +8,7 @@ import (
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -25,7 +26,7 @@ func (b *Mailbox) linkFailed(p *peer, record *error, err error) {
 	*record = err
 	b.troubled.Store(true)
 	switch e := err.(type) {
-	case frame.DamagedError:
+	case link.DamagedError:
 		b.halt(failure.Damaged(p.rank, b.rank, e))
 	case frame.MalformedError:
 		b.halt(failure.MalformedInMessages(p.rank, b.rank, e))

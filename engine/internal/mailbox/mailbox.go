@@ -48,6 +48,7 @@ type Mailbox struct {
 	fromAnyRank int     // of those, the receives that any rank's message could match
 	async       map[int64]*Exchange
 	spare       *Exchange // so that a loop of blocking messages allocates nothing
+	granted     int       // credit beyond the usual, to all senders
 	passes      uint      // that had a focus
 	totals      Totals
 	halted      bool // nothing moves any more, and a fault is known or on its way

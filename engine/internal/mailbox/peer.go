@@ -16,11 +16,11 @@ const (
 	offerFrame                          // the header of one alone; Number is its id
 	acceptFrame                         // asks for the pieces of offer Number
 	pieceFrame                          // the next bytes of offer Number
-	creditFrame                         // gives Number bytes of credit back
+	creditFrame                         // gives Number bytes of credit back, and Count bytes more for good
 )
 
 const (
-	// maxWhole is the longest message that goes without an offer.
+	// maxWhole is the longest message that goes without an offer, but on a long link.
 	maxWhole = 64 << 10
 	// overhead is what each message costs of its sender's credit, beyond its length.
 	overhead = 128
@@ -36,7 +36,6 @@ var FullCredit = 4 * (maxWhole + overhead)
 // peer is this rank's traffic with one other, or with itself.
 type peer struct {
 	rank            int
-	fullCredit      int
 	sends, receives int // that are unfinished, and name this peer
 	outbox
 	inbox
@@ -47,9 +46,9 @@ func (b *Mailbox) peer(rank int) *peer {
 		return p
 	}
 	p := &peer{
-		rank: rank, fullCredit: b.fullCredit,
-		outbox: outbox{credit: b.fullCredit, offered: map[uint64]*request{}},
-		inbox:  inbox{reader: frame.Reader{AnyCall: true}, accepted: map[uint64]*arrival{}},
+		rank:   rank,
+		outbox: outbox{credit: b.fullCredit, fullCredit: b.fullCredit, longestWhole: maxWhole, offered: map[uint64]*request{}},
+		inbox:  inbox{room: b.fullCredit, reader: frame.Reader{AnyCall: true}, accepted: map[uint64]*arrival{}},
 	}
 	if rank == b.rank {
 		p.out, p.in = link.NewLoop()
@@ -88,7 +87,7 @@ func (b *Mailbox) serve(p *peer) bool {
 	return b.read(p) || wrote
 }
 
-var packBuffers = sync.Pool{New: func() any { return new([maxPiece]byte) }}
+var packBuffers = sync.Pool{New: func() any { return new([frame.MaxPacked]byte) }}
 
 // withPacking moves more of a frame that may be packed. Such a frame borrows a buffer until it is done, and needs the
 // default floating-point mode.
@@ -97,10 +96,10 @@ func withPacking(buffer *[]byte, move func() (done bool)) {
 	defer runtime.UnlockOSThread()
 	defer reduce.EnterDefaultMode().Restore()
 	if *buffer == nil {
-		*buffer = packBuffers.Get().(*[maxPiece]byte)[:]
+		*buffer = packBuffers.Get().(*[frame.MaxPacked]byte)[:]
 	}
 	if move() {
-		packBuffers.Put((*[maxPiece]byte)(*buffer))
+		packBuffers.Put((*[frame.MaxPacked]byte)(*buffer))
 		*buffer = nil
 	}
 }

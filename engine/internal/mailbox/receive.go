@@ -23,8 +23,10 @@ type inbox struct {
 
 	unmatched list.List // of *arrival, oldest first
 
-	used      int // credit that has not been given back
-	freed     int // the part of that which could be
+	room      int  // the sender's full credit
+	widened   bool // that has been fitted to the link
+	used      int  // credit that has not been given back
+	freed     int  // the part of that which could be
 	lastOffer uint64
 	offers    int                  // that have not been accepted
 	small     fifo.Queue[*arrival] // those of them that could be held here
@@ -82,7 +84,7 @@ func (p *peer) holdSmallOffers() {
 		if a.accepted { // by a receive, in the meantime
 			continue
 		}
-		if p.used-p.freed+p.held+a.contents.length()+overhead > p.fullCredit {
+		if p.used-p.freed+p.held+a.contents.length()+overhead > p.room {
 			return
 		}
 		p.accept(a, make([]byte, a.contents.length()))
@@ -101,10 +103,7 @@ func (b *Mailbox) deliver(p *peer, a *arrival) {
 	} else if a.isCopy {
 		p.held -= cost
 	}
-	if p.freed >= max(p.fullCredit/2, 1) {
-		p.frames.Push(outgoing{head: wire.Call{Kind: creditFrame, Number: uint64(p.freed)}})
-		p.used, p.freed = p.used-p.freed, 0
-	}
+	b.returnCredit(p)
 	a.data, a.receive = nil, nil
 	p.holdSmallOffers()
 	b.finish(r, nil)
@@ -150,7 +149,7 @@ func (b *Mailbox) takeHeader(p *peer) error {
 	case head.Kind == acceptFrame && length == 0:
 		return b.takeAccept(p, head.Number)
 	case head.Kind == creditFrame && length == 0:
-		return p.takeCredit(head.Number)
+		return p.takeCredit(head.Number, head.Count)
 	}
 	return frame.MalformedError(fmt.Sprintf("a frame of kind %d and %d bytes", head.Kind, length))
 }
@@ -161,7 +160,7 @@ func (b *Mailbox) takeMessage(p *peer, head *wire.Call, payload uint64) error {
 	switch length := c.length(); {
 	case c.dtype.Size() == 0 || c.count > wire.MaxBlock || tag > math.MaxInt32 || whole != (head.Number == 0):
 		return frame.MalformedError("the header of no message")
-	case whole && (payload != uint64(length) || length > maxWhole || p.used+length+overhead > p.fullCredit):
+	case whole && (payload != uint64(length) || p.used+length+overhead > p.room):
 		return frame.MalformedError(fmt.Sprintf("a message of %d bytes that it has no credit for, or whose length is wrong", payload))
 	case whole:
 		p.used += length + overhead
@@ -169,6 +168,9 @@ func (b *Mailbox) takeMessage(p *peer, head *wire.Call, payload uint64) error {
 		return frame.MalformedError("an offer too many, or one out of turn")
 	default:
 		p.offers, p.lastOffer = p.offers+1, head.Number
+	}
+	if !whole || p.used > p.room/4 {
+		b.widen(p)
 	}
 	r := b.takeReceive(p.rank, tag)
 	a := &p.direct

@@ -12,14 +12,14 @@ import (
 
 // outbox is what goes to one peer.
 type outbox struct {
-	out     link.Link // or nil, if it is not up yet
-	outErr  error
-	writer  frame.Writer
-	frames  fifo.Queue[outgoing]
-	credit  int
-	lastID  uint64
-	offered map[uint64]*request  // by id, until they are accepted
-	backlog fifo.Queue[*request] // sends that wait for room among those
+	out                              link.Link // or nil, if it is not up yet
+	outErr                           error
+	writer                           frame.Writer
+	frames                           fifo.Queue[outgoing]
+	credit, fullCredit, longestWhole int
+	lastID                           uint64
+	offered                          map[uint64]*request  // by id, until they are accepted
+	backlog                          fifo.Queue[*request] // sends that wait for room among those
 }
 
 // outgoing is a frame that waits for the link.
@@ -31,7 +31,7 @@ type outgoing struct {
 
 func (b *Mailbox) startSend(r *request) {
 	p := b.peer(r.peer)
-	for length, moved := r.contents.length(), true; moved && length <= maxWhole && length+overhead > p.credit; {
+	for length, moved := r.contents.length(), true; moved && length <= p.longestWhole && length+overhead > p.credit; {
 		b.adoptLinks()
 		moved = b.read(p) // credit may have come back
 	}
@@ -46,7 +46,7 @@ func (b *Mailbox) startSend(r *request) {
 // announce queues a message, whole or as an offer.
 func (p *peer) announce(r *request) {
 	head, length := r.contents.head(r.tag), r.contents.length()
-	if length <= maxWhole && length+overhead <= p.credit {
+	if length <= p.longestWhole && length+overhead <= p.credit {
 		if p.credit -= length + overhead; r.parts != nil {
 			r.data = bytes.Join(r.parts, nil)
 		}
@@ -70,14 +70,6 @@ func (b *Mailbox) takeAccept(p *peer, id uint64) error {
 	for ; !p.backlog.Empty() && len(p.offered) < maxOffers; p.backlog.Pop() {
 		p.announce(*p.backlog.Front())
 	}
-	return nil
-}
-
-func (p *peer) takeCredit(amount uint64) error {
-	if amount > uint64(p.fullCredit-p.credit) {
-		return frame.MalformedError(fmt.Sprintf("%d bytes of credit, which is more than was used", amount))
-	}
-	p.credit += int(amount)
 	return nil
 }
 

@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/failure"
+	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/rendezvous"
+	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -35,13 +38,35 @@ func (m *Member) dialOnDemand(peer int, purpose wire.Purpose) {
 	})
 }
 
-// closeGap makes a control connection to a rank whose neighbour has left.
-func (m *Member) closeGap(peer int) {
+// dialForWatch makes a control connection, or a probe.
+func (m *Member) dialForWatch(dial judge.Dial) {
 	m.endpoint.Go(func(life context.Context) {
-		if reason, ok := m.endpoint.Reach(life, peer); !ok && life.Err() == nil {
-			m.watch.Unanswered(peer, reason)
+		ctx, cancel := context.WithTimeout(life, m.config.Heartbeat)
+		defer cancel()
+		purpose := wire.Control
+		if dial.Probe {
+			purpose = wire.Probe
+		}
+		if refused, err := m.endpoint.Reach(ctx, dial.Rank, purpose); life.Err() == nil {
+			m.watch.Dialled(dial, refused, err)
 		}
 	})
+}
+
+// checkEvery is how often the links between hosts are checked.
+const checkEvery = 200 * time.Millisecond
+
+// tick runs on the watch's timer, which wakes a few times a second in any case.
+func (m *Member) tick() {
+	m.Driver.Tick()
+	if now := watch.Monotonic(); now >= m.nextCheck {
+		m.nextCheck = now + checkEvery
+		for _, l := range m.allLinks {
+			if sender, ok := l.(*link.Sender); ok {
+				sender.Check()
+			}
+		}
+	}
 }
 
 func (m *Member) reportFault(fault *rendezvous.Fault) {

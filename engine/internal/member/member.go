@@ -34,7 +34,8 @@ type Member struct {
 	endpoint       *rendezvous.Endpoint // or nil, in a world of one
 	connectTimeout time.Duration
 	family         family
-	id             wire.GroupID // the same on all ranks, once the group has formed
+	id             wire.GroupID  // the same on all ranks, once the group has formed
+	nextCheck      time.Duration // by watch.Monotonic
 	describe       atomic.Pointer[func(time.Duration) string]
 
 	mu         sync.Mutex
@@ -86,7 +87,7 @@ func (m *Member) Descriptors() []int {
 	}
 	fds := append(m.watch.Descriptors(), m.endpoint.Descriptors()...)
 	for _, l := range m.allLinks {
-		fds = append(fds, l.Descriptor())
+		fds = append(fds, l.Descriptors()...)
 	}
 	return fds
 }

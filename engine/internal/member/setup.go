@@ -11,6 +11,7 @@ import (
 	"silvic-net/engine/internal/execute"
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/mailbox"
 	"silvic-net/engine/internal/rendezvous"
@@ -23,13 +24,17 @@ import (
 // setUpGrace is how long a failing set-up lingers, so that the best account of the failure reaches every rank.
 const setUpGrace = 200 * time.Millisecond
 
+// warnWithin is how long a failing set-up then tries to reach ranks that have yet to call connect.
+const warnWithin = time.Second
+
 // setUp is a group that is forming. Its failures travel as notices, like any other.
 type setUp struct {
 	*Member
-	runner   *execute.Runner
-	topology schedule.Topology
-	deadline time.Time
-	alarm    chan struct{} // holds a token once there is a new notice
+	runner     *execute.Runner
+	topology   schedule.Topology
+	deadline   time.Time
+	leavesHost bool          // some link of the ring does
+	alarm      chan struct{} // holds a token once there is a new notice
 }
 
 // Join forms a group, or returns the notice that says why it did not form. It takes over the reservation.
@@ -47,7 +52,7 @@ func join(ctx context.Context, reservation *rendezvous.Reservation, config rende
 	s.connectTimeout = within
 	onStart(s.Member)
 	config.Links = map[wire.Purpose]*link.Table{wire.Data: s.Links, wire.Messages: s.Mailbox.Links, wire.MessagesBack: s.Mailbox.Links}
-	config.OnControl, config.OnFault = s.watch.Attach, s.reportFault
+	config.OnControl, config.OnFault, config.OnBroken, config.Gone = s.watch.Attach, s.reportFault, s.watch.LinkFailed, s.watch.Names
 	switch {
 	case s.World == 1:
 		reservation.Close()
@@ -63,10 +68,14 @@ func join(ctx context.Context, reservation *rendezvous.Reservation, config rende
 		s.Driver.Stop()
 		return nil, notice
 	}
-	if s.endpoint != nil && config.Settings.RingOnly {
+	switch {
+	case s.endpoint == nil:
+	case !config.Settings.RingOnly:
+		s.watch.AllowDials(judge.AnyRank)
+	case s.leavesHost:
+		s.watch.AllowDials(judge.NextRank)
+	default: // it has no link to make or to repair
 		s.endpoint.Close()
-	} else if s.endpoint != nil {
-		s.watch.AllowDials()
 	}
 	s.History.Clear() // of set-up's own calls
 	s.Queue.StartCounting()
@@ -96,8 +105,8 @@ func (s *setUp) equip(config rendezvous.Config) error {
 	s.Links = link.NewTable(world, d.Collectives.Wake, func(peer int) { s.dialOnDemand(peer, wire.Data) })
 	s.Mailbox = mailbox.New(d.Messages, config.Rank, world, func(peer int) { s.dialOnDemand(peer, wire.Messages) })
 	s.watch = watch.Start(watch.Config{
-		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.closeGap, Activity: s.activity,
-		Alarm: s.onNotice,
+		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.dialForWatch, Activity: s.activity,
+		Alarm: s.onNotice, Tick: s.tick,
 	})
 	s.Mailbox.Config = mailbox.Config{Watch: s.watch, History: s.History, RingOnly: settings.RingOnly, MaxObject: settings.MaxGatherBytes}
 	s.runner = execute.NewRunner(execute.Config{
@@ -125,20 +134,43 @@ func (s *setUp) onNotice(notice wire.Notice) {
 func (s *setUp) form() bool {
 	to, from := s.topology.Peers()
 	if !s.connect(to, from, true) {
+		s.warnOthers()
 		return false
 	}
 	own, all := ownFacts(s.endpoint.GroupID(), s.config.Addresses[s.Rank], s.Links.To(to[0])), make([]byte, s.World*factsSize)
-	if !s.run(&call.Arguments{Kind: call.Allgather, In: own[:], Out: all}) {
+	if !s.run(&call.Arguments{Kind: call.Connect, In: own[:], Out: all}) {
 		return false
 	}
 	var ids []wire.GroupID
-	ids, s.topology.Hosts, s.topology.Shared = readFacts(all)
+	ids, s.topology.Hosts, s.topology.Shared, s.leavesHost = readFacts(all)
 	s.id = ids[0]
 	s.endpoint.SetGroupIDs(ids)
 	s.topology.RingOnly = s.endpoint.Settings.RingOnly
 	s.runner.SetTopology(s.topology)
 	to, from = s.topology.Peers()
 	return s.topology.RingOnly || s.World == 2 || s.connect(to[1:], from[1:], false) && s.run(&call.Arguments{Kind: call.Barrier})
+}
+
+// warnOthers follows a failure while the ring has gaps, which would keep the notice from some ranks. Each rank that hears
+// of it passes it on to those that are a power of two away.
+func (s *setUp) warnOthers() {
+	within := warnWithin
+	if notice, _ := s.watch.Pending(); notice.Cause == wire.Aborted {
+		within = setUpGrace / 4
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), within)
+	defer cancel()
+	peers := map[int]bool{}
+	for distance := 1; distance < s.World && (distance == 1 || !s.RingOnly()); distance *= 2 {
+		peers[(s.Rank+distance)%s.World], peers[(s.Rank+s.World-distance)%s.World] = true, true
+	}
+	var tasks sync.WaitGroup
+	for peer := range peers {
+		if !s.watch.Names(peer) {
+			tasks.Go(func() { _, _ = s.endpoint.Reach(ctx, peer, wire.Warning) })
+		}
+	}
+	tasks.Wait()
 }
 
 // run makes one of set-up's own calls, and reports whether it completed.
@@ -193,8 +225,8 @@ func (s *setUp) connect(to, from []int, ring bool) bool {
 	}
 }
 
-// neighbourPurposes lists what a rank dials the next for, beside data. A plain ring stops listening once it has formed,
-// so its links for messages cannot wait until they are needed.
+// neighbourPurposes lists what a rank dials the next for, beside data. A plain ring may stop listening once it has
+// formed, so its links for messages cannot wait until they are needed.
 func (s *setUp) neighbourPurposes() []wire.Purpose {
 	switch {
 	case !s.config.Settings.RingOnly:

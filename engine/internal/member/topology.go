@@ -34,12 +34,12 @@ const nearWithin = 30 * time.Microsecond
 
 func reach(next link.Link) byte {
 	_, shared := next.(link.Lender)
-	switch roundTrip := link.RoundTrip(next); {
+	switch remote := next.Remote(); {
 	case shared:
 		return byMemory
-	case next.Remote() == nil:
+	case remote == nil:
 		return byLoopback
-	case 0 < roundTrip && roundTrip <= nearWithin && !next.Remote().Tunnelled:
+	case 0 < remote.RoundTrip && remote.RoundTrip <= nearWithin && !remote.Tunnelled:
 		return byNearNetwork
 	default:
 		return byFarNetwork
@@ -60,7 +60,7 @@ func ownFacts(id wire.GroupID, address string, next link.Link) (f facts) {
 
 // readFacts works out which ranks share a host: those that advertise the same one, or share memory. A wrong guess
 // costs speed alone, and every rank makes the same.
-func readFacts(all []byte) (ids []wire.GroupID, hosts *schedule.Hosts, allShared bool) {
+func readFacts(all []byte) (ids []wire.GroupID, hosts *schedule.Hosts, allShared, anyRemote bool) {
 	var ranks []facts
 	var labels []int
 	firstOn := map[string]int{}
@@ -85,5 +85,5 @@ func readFacts(all []byte) (ids []wire.GroupID, hosts *schedule.Hosts, allShared
 	if links[byNearNetwork] > links[byFarNetwork] {
 		network = schedule.Near
 	}
-	return ids, schedule.NewHosts(labels, network), links[byMemory] == len(ranks)
+	return ids, schedule.NewHosts(labels, network), links[byMemory] == len(ranks), links[byNearNetwork]+links[byFarNetwork] > 0
 }

@@ -12,6 +12,7 @@ import (
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -22,42 +23,57 @@ func (e *Endpoint) accept(conn net.Conn, theirs wire.Hello, received []byte, onP
 	}
 	stop := context.AfterFunc(e.life, func() { _ = conn.Close() })
 	defer stop()
-	err := e.challenge(conn, theirs, received, onProof)
+	g, err := e.challenge(conn, theirs, received, onProof)
 	local, isLocal := conn.(*net.UnixConn)
 	switch {
 	case err != nil:
-	case isLocal && theirs.Purpose == wire.Control:
+	case isLocal && e.Links[theirs.Purpose] == nil:
 		err = errors.New("it asked for a control connection on the socket for shared memory")
 	case isLocal:
 		err = e.acceptMemory(local, theirs)
 	default:
-		kept, err = e.acceptTCP(conn.(*net.TCPConn), theirs)
+		kept, err = e.acceptTCP(conn.(*net.TCPConn), g)
 	}
 	if fault, ok := errors.AsType[*Fault](err); ok {
 		e.OnFault(fault)
-	} else if err != nil && (theirs.Group != e.reservation.ID || err == errWrongToken) {
+	} else if err != nil && (theirs.Purpose != wire.Warning && theirs.Group != e.reservation.ID || err == errWrongToken) {
 		// Only a member knows the id. It hangs up in mid-handshake if it closes its group just then.
 		e.turnAway(conn, err)
 	}
 	return kept
 }
 
-func (e *Endpoint) acceptTCP(conn *net.TCPConn, theirs wire.Hello) (kept bool, err error) {
+func (e *Endpoint) acceptTCP(conn *net.TCPConn, g greeting) (kept bool, err error) {
+	start := time.Now()
 	if err := awaitCommit(conn); err != nil {
 		return false, err
 	}
-	e.keepAlive(conn)
-	if theirs.Purpose == wire.Control {
-		err := e.OnControl(theirs.From, judge.Previous, conn, theirs.Heartbeat)
-		e.arrive(theirs.From, wire.Control)
+	g.noteRoundTrip(start)
+	switch e.keepAlive(conn); {
+	case e.Links[g.Purpose] == nil:
+		err := e.attachControl(conn, g, g.Purpose, link.Incoming)
+		e.arrive(g.From, g.Purpose)
 		return err == nil, err
+	case g.Stream != wire.Stream{}:
+		e.acceptStream(conn, g)
+		return false, nil
 	}
-	way := !directionOf(theirs.Purpose)
-	l, err := link.NewTCP(conn, way, e.remote(conn, theirs, link.Incoming))
+	l, err := e.newLink(conn, g, g.Purpose, !directionOf(g.Purpose))
 	if err != nil {
 		return false, e.ownFault(err)
 	}
-	return false, e.deliver(conn, theirs, l)
+	return false, e.deliver(conn, g.Hello, l)
+}
+
+func (e *Endpoint) attachControl(conn *net.TCPConn, g greeting, purpose wire.Purpose, end link.Direction) error {
+	c := watch.Control{Rank: g.From, Side: judge.Next, Conn: conn, Heartbeat: g.Heartbeat, Tunnelled: g.remote != nil && g.remote.Tunnelled}
+	if c.Out, c.In = g.secret.Derive("dialer"), g.secret.Derive("acceptor"); end == link.Incoming {
+		c.Side, c.Out, c.In = judge.Previous, c.In, c.Out
+	}
+	if purpose == wire.Warning {
+		c.Side = judge.Aside
+	}
+	return e.OnControl(c)
 }
 
 // deliver adds an accepted link to its table, and only then lets the dialer use it. So a peer that is gone, and has no

@@ -3,12 +3,12 @@ package rendezvous
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
-	"os"
+	"syscall"
 	"time"
 
 	"silvic-net/engine/internal/failure"
-	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
@@ -16,12 +16,14 @@ import (
 const (
 	firstRetry = 2 * time.Millisecond
 	lastRetry  = 200 * time.Millisecond
+	// connectWithin ends an attempt before the kernel's retries grow far apart.
+	connectWithin = 2 * time.Second
 )
 
 // Dial makes a link or a control connection to a peer, retrying until ctx ends. Its error is a *Fault. The cause of a
 // deadline on ctx names the limit.
 func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) error {
-	reason, wasRefused := "it did not answer", false
+	reason, wasRefused, wasThere := "it did not answer", false, false
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
 		err := e.attempt(ctx, peer, purpose)
 		if _, fatal := errors.AsType[*Fault](err); err == nil || fatal {
@@ -30,6 +32,11 @@ func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) err
 		if exhausted(err) && !e.reservation.listener.displace(1) {
 			return e.ownFault(err)
 		}
+		// A port that opens late is no fault. One that has closed under a handshake shows that its rank is gone.
+		if wasThere && !wasRefused && errors.Is(err, syscall.ECONNREFUSED) && e.groups.Load() == nil {
+			return newFault(peer, failure.WentDuringSetUp.With(peer))
+		}
+		wasThere = wasThere || hungUp(err) || e.hasCome(peer)
 		// A refusal says more than the failures that follow it, once the peer has given up and stopped listening.
 		if errors.Is(err, errWrongToken) || errors.Is(err, wire.ErrIncompatible) {
 			reason, wasRefused = describe(err), true
@@ -44,42 +51,56 @@ func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) err
 	}
 }
 
-// Reach makes a control connection to a rank of a group that has formed, or says why not. That rank listens until it
-// leaves, so a few refusals are enough.
-func (e *Endpoint) Reach(life context.Context, peer int) (reason string, ok bool) {
-	ctx, cancel := context.WithTimeout(life, e.Heartbeat)
-	defer cancel()
-	for refusals := 0; refusals < 3 && ctx.Err() == nil; {
-		err := e.attempt(ctx, peer, wire.Control)
-		if err == nil {
-			return "", true
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// Reach makes a control connection to a rank of a group that has formed, or only probes for that rank.
+func (e *Endpoint) Reach(ctx context.Context, peer int, purpose wire.Purpose) (refused bool, err error) {
+	return insist(ctx, func() error { return e.attempt(ctx, peer, purpose) })
+}
+
+// insist repeats a dial to a rank of a group that has formed, until ctx ends or the rank's address refuses. A rank listens
+// until it leaves, so that shows that it has. A forwarder refuses by hanging up, but so may a network that is being reset.
+func insist(ctx context.Context, attempt func() error) (refused bool, err error) {
+	const hangUpsToRefuse = 5
+	for pause, hangUps := firstRetry, 0; ; pause = min(2*pause, lastRetry) {
+		if err = attempt(); err == nil {
+			return false, nil
 		}
-		if reason = "it did not answer"; !os.IsTimeout(err) && ctx.Err() == nil {
-			reason, refusals = describe(err), refusals+1
-			time.Sleep(5 * firstRetry)
+		if hungUp(err) || errors.Is(err, errWrongToken) || errors.Is(err, wire.ErrStranger) {
+			hangUps++
+		}
+		if errors.Is(err, syscall.ECONNREFUSED) || hangUps == hangUpsToRefuse {
+			return true, errors.New(describe(err))
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return false, errors.New("it did not answer")
 		}
 	}
-	return reason, false
 }
 
 func (e *Endpoint) attempt(ctx context.Context, peer int, purpose wire.Purpose) error {
-	var theirs wire.Hello
+	var g greeting
 	var l link.Link
+	table := e.Links[purpose]
 	conn, err := converse(ctx, "tcp", e.Addresses[peer], func(conn net.Conn) (err error) {
-		if theirs, err = e.introduce(conn, peer, purpose); err != nil {
+		switch g, err = e.introduce(conn, peer, purpose, wire.Stream{}); {
+		case err != nil:
 			return err
-		}
-		if purpose == wire.Control {
+		case purpose == wire.Probe:
+			return withdraw(conn)
+		case table == nil:
 			return commit(conn)
-		}
-		if theirs.Local != [16]byte{} {
-			if l, err = e.offerMemory(ctx, theirs); err != nil {
+		case g.Local != [16]byte{}:
+			if l, err = e.offerMemory(ctx, g.Hello); err != nil {
 				return err
 			}
 		}
 		if l != nil {
-			_, _ = conn.Write([]byte{declined})
-			return errWithdrawn
+			return withdraw(conn)
 		}
 		if err = conclude(conn); err == errWithdrawn { // no acceptor says that, and it may have kept the link
 			return e.linkFault(peer)
@@ -87,25 +108,27 @@ func (e *Endpoint) attempt(ctx context.Context, peer int, purpose wire.Purpose) 
 		return err
 	})
 	if l == nil {
-		if err != nil {
+		if err == errWithdrawn {
+			return nil
+		} else if err != nil {
 			return err
 		}
 		tcp := conn.(*net.TCPConn)
-		if e.keepAlive(tcp); purpose == wire.Control {
-			return e.OnControl(peer, judge.Next, tcp, theirs.Heartbeat)
+		if e.keepAlive(tcp); table == nil {
+			return e.attachControl(tcp, g, purpose, link.Outgoing)
 		}
 		defer func() { _ = conn.Close() }()
-		if l, err = link.NewTCP(tcp, directionOf(purpose), e.remote(tcp, theirs, link.Outgoing)); err != nil {
+		if l, err = e.newLink(tcp, g, purpose, directionOf(purpose)); err != nil {
 			return e.ownFault(err)
 		}
 	}
-	e.Links[purpose].Add(peer, directionOf(purpose), l)
+	table.Add(peer, directionOf(purpose), l)
 	return nil
 }
 
 // converse dials, and runs a handshake that ends when ctx does. It closes the connection if that fails.
 func converse(ctx context.Context, network, address string, handshake func(net.Conn) error) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: handshakeWithin}
+	dialer := net.Dialer{Timeout: connectWithin}
 	conn, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -28,8 +29,10 @@ type Config struct {
 	GroupIDs []wire.GroupID // every rank's, if they are known before set-up
 
 	Links     map[wire.Purpose]*link.Table // where new links go
-	OnControl func(peer int, side judge.Side, conn *net.TCPConn, heartbeat time.Duration) error
-	OnFault   func(*Fault) // told of faults that the listener meets
+	OnControl func(watch.Control) error
+	OnFault   func(*Fault)                // told of faults that the listener meets
+	OnBroken  func(peer int, cause error) // told of a link that cannot be repaired
+	Gone      func(peer int) bool         // whether a notice names that rank
 }
 
 // Fault is a failure to connect, with the rank to look at.
@@ -53,11 +56,15 @@ type Endpoint struct {
 	life          context.Context // ends at Close
 	end           context.CancelFunc
 	tasks         sync.WaitGroup
+	sessions      sessions
+	budget        link.Budget
 
 	mu       sync.Mutex
 	closed   bool
 	arrivals map[arrival]chan struct{} // each is closed once its connection has come
 	refusals []refusal
+	extra    map[link.Direction]int // connections beyond the first of each link
+	extraOf  map[linkID]int
 }
 
 type arrival struct {
@@ -68,6 +75,7 @@ type arrival struct {
 // Open starts accepting on a reservation, which it takes over.
 func Open(reservation *Reservation, config Config) *Endpoint {
 	e := &Endpoint{Config: config, reservation: reservation, onHost: OnHost(config.Addresses, config.Rank), arrivals: map[arrival]chan struct{}{}}
+	e.sessions.byPeer, e.extra, e.extraOf = map[int][]session{}, map[link.Direction]int{}, map[linkID]int{}
 	e.life, e.end = context.WithCancel(context.Background())
 	if e.GroupIDs != nil {
 		e.groups.Store(&e.GroupIDs)
@@ -142,6 +150,18 @@ func (e *Endpoint) arrive(peer int, purpose wire.Purpose) {
 	case <-e.arrivalOf(peer, purpose):
 	default:
 		close(e.arrivalOf(peer, purpose))
+	}
+}
+
+// hasCome reports whether a peer has dialled in, and so has been listening.
+func (e *Endpoint) hasCome(peer int) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	select {
+	case <-e.arrivalOf(peer, wire.Data):
+		return true
+	default:
+		return false
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/seal"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -40,51 +41,108 @@ func (e *Endpoint) hello(conn net.Conn, direction link.Direction, peer int, purp
 	return hello
 }
 
+// greeting is what a handshake has established.
+type greeting struct {
+	wire.Hello              // the peer's
+	remote     *link.Remote // or nil, within a host
+	secret     seal.Secret  // of this connection alone; nil unless it is encrypted
+}
+
+// agree returns the secret that an encrypted connection's proofs are keyed with, or nil for another connection. The
+// dialer's proof goes through channel. It is enough that either end wants encryption, so no change to a hello turns it off.
+func (e *Endpoint) agree(conn net.Conn, direction link.Direction, ours wire.Hello, g *greeting) (secret seal.Secret, channel net.Conn, err error) {
+	if g.remote == nil || ours.Unencrypted && g.Unencrypted {
+		return nil, conn, nil
+	}
+	if secret := e.sessions.find(g.From, ours.Session); secret != nil && ours.Session == g.Session {
+		return secret, conn, nil
+	}
+	return seal.Agree(conn, direction == link.Outgoing, e.Token)
+}
+
+func (e *Endpoint) proof(secret seal.Secret, role wire.Role, dialerHello, acceptorHello []byte) []byte {
+	if secret == nil {
+		return wire.Proof(e.Token, role, dialerHello, acceptorHello)
+	}
+	return wire.Proof(secret.Derive("proof"), role, dialerHello, acceptorHello)
+}
+
+// establish follows a peer's proof. The hellos have fresh randomness from both ends, so each connection's secret is new.
+func (e *Endpoint) establish(g *greeting, secret seal.Secret, dialerHello, acceptorHello []byte) {
+	if secret != nil {
+		e.sessions.add(g.From, secret)
+		g.secret = secret.Derive(string(dialerHello) + string(acceptorHello))
+	}
+}
+
 // introduce is the dialer's half of the handshake. The dialer proves itself first, so that a stranger who connects
 // learns nothing with which to guess the token.
-func (e *Endpoint) introduce(conn net.Conn, peer int, purpose wire.Purpose) (wire.Hello, error) {
+func (e *Endpoint) introduce(conn net.Conn, peer int, purpose wire.Purpose, stream wire.Stream) (g greeting, err error) {
 	ours := e.hello(conn, link.Outgoing, peer, purpose)
-	sent := ours.Encode()
+	ours.Stream, ours.Session = stream, e.sessions.latest(peer)
+	sent, start := ours.Encode(), time.Now()
 	if _, err := conn.Write(sent); err != nil {
-		return wire.Hello{}, err
+		return g, err
 	}
-	theirs, received, err := wire.ReadHello(conn)
+	var received []byte
+	if g.Hello, received, err = wire.ReadHello(conn); err != nil {
+		return g, err
+	}
+	g.remote = e.remote(conn, g.Hello, link.Outgoing)
+	g.noteRoundTrip(start)
+	secret, channel, err := e.agree(conn, link.Outgoing, ours, &g)
 	if err != nil {
-		return theirs, err
+		return g, err
 	}
-	if _, err := conn.Write(wire.Proof(e.Token, wire.Dialer, sent, received)); err != nil {
-		return theirs, err
+	if _, err := channel.Write(e.proof(secret, wire.Dialer, sent, received)); err != nil {
+		return g, err
 	}
 	var reply [1 + wire.ProofSize]byte
 	if _, err := io.ReadFull(conn, reply[:]); err != nil {
-		return theirs, err
+		return g, err
 	}
-	if reply[0] != accepted || !hmac.Equal(reply[1:], wire.Proof(e.Token, wire.Acceptor, sent, received)) {
-		return theirs, errWrongToken
+	if reply[0] != accepted || !hmac.Equal(reply[1:], e.proof(secret, wire.Acceptor, sent, received)) {
+		return g, errWrongToken
 	}
-	return theirs, e.compare(ours, theirs, theirs.From)
+	e.establish(&g, secret, sent, received)
+	return g, e.compare(ours, g.Hello, g.From)
 }
 
 // challenge is the acceptor's half of the handshake.
-func (e *Endpoint) challenge(conn net.Conn, theirs wire.Hello, received []byte, onProof func()) error {
+func (e *Endpoint) challenge(conn net.Conn, theirs wire.Hello, received []byte, onProof func()) (g greeting, err error) {
 	ours := e.hello(conn, link.Incoming, theirs.From, theirs.Purpose)
-	sent := ours.Encode()
+	if e.sessions.find(theirs.From, theirs.Session) != nil {
+		ours.Session = theirs.Session
+	}
+	g, sent := greeting{Hello: theirs, remote: e.remote(conn, theirs, link.Incoming)}, ours.Encode()
 	if _, err := conn.Write(sent); err != nil {
-		return err
+		return g, err
+	}
+	secret, channel, err := e.agree(conn, link.Incoming, ours, &g)
+	if err != nil {
+		return g, err
 	}
 	var proof [wire.ProofSize]byte
-	if _, err := io.ReadFull(conn, proof[:]); err != nil {
-		return err
+	if _, err := io.ReadFull(channel, proof[:]); err != nil {
+		return g, err
 	}
-	if !hmac.Equal(proof[:], wire.Proof(e.Token, wire.Dialer, received, sent)) {
+	if !hmac.Equal(proof[:], e.proof(secret, wire.Dialer, received, sent)) {
 		_, _ = conn.Write(make([]byte, 1+wire.ProofSize))
-		return errWrongToken
+		return g, errWrongToken
 	}
 	onProof()
-	if _, err := conn.Write(append([]byte{accepted}, wire.Proof(e.Token, wire.Acceptor, received, sent)...)); err != nil {
-		return err
+	e.establish(&g, secret, received, sent)
+	if _, err := conn.Write(append([]byte{accepted}, e.proof(secret, wire.Acceptor, received, sent)...)); err != nil {
+		return g, err
 	}
-	return e.compare(theirs, ours, theirs.From)
+	return g, e.compare(theirs, ours, theirs.From)
+}
+
+// noteRoundTrip follows an answer to something sent at a time. Behind a forwarder, the kernel's figure says nothing.
+func (g *greeting) noteRoundTrip(asked time.Time) {
+	if g.remote != nil && g.remote.Tunnelled {
+		g.remote.RoundTrip = time.Since(asked)
+	}
 }
 
 // compare finds what two holders of the token disagree on. No retry would cure that.
@@ -103,6 +161,12 @@ func (e *Endpoint) compare(dialer, acceptor wire.Hello, peer int) error {
 func commit(conn net.Conn) error {
 	_, err := conn.Write([]byte{accepted})
 	return err
+}
+
+// withdraw ends a handshake whose connection the dialer does not need.
+func withdraw(conn net.Conn) error {
+	_, _ = conn.Write([]byte{declined})
+	return errWithdrawn
 }
 
 // conclude commits to a link, and waits until the acceptor has it. To give up in between would leave the acceptor with

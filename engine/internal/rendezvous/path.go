@@ -28,11 +28,15 @@ func pathOf(conn net.Conn, direction link.Direction) [8]byte {
 }
 
 // remote returns nil if a connection stays within this host. Both ends come to the same answer.
-func (e *Endpoint) remote(conn *net.TCPConn, theirs wire.Hello, direction link.Direction) *link.Remote {
-	ours, other := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
+func (e *Endpoint) remote(conn net.Conn, theirs wire.Hello, direction link.Direction) *link.Remote {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return nil
+	}
+	ours, other := tcp.LocalAddr().(*net.TCPAddr).IP, tcp.RemoteAddr().(*net.TCPAddr).IP
 	endsHere := ours.IsLoopback() || other.IsLoopback() || other.Equal(ours)
 	if theirs.Path == pathOf(conn, direction) && endsHere {
 		return nil
 	}
-	return &link.Remote{Packs: !e.Settings.Unpacked, Tunnelled: endsHere}
+	return &link.Remote{Packs: !e.Settings.Unpacked, Tunnelled: endsHere, RoundTrip: link.RoundTrip(tcp)}
 }

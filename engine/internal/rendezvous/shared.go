@@ -48,7 +48,7 @@ func (e *Endpoint) offerMemory(ctx context.Context, theirs wire.Hello) (link.Lin
 	reached := false
 	conn, err := converse(ctx, "unix", localAddress(theirs.Local), func(conn net.Conn) (err error) {
 		reached = true
-		if _, err := e.introduce(conn, theirs.From, theirs.Purpose); err != nil {
+		if _, err := e.introduce(conn, theirs.From, theirs.Purpose, wire.Stream{}); err != nil {
 			return err
 		}
 		var fd int

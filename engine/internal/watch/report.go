@@ -46,14 +46,19 @@ func (w *Watch) Resumed(subject judge.Subject) {
 	w.feed(func(judge.Moment) { w.machine.Resumed(subject) })
 }
 
-// Unanswered reports that a dial which the watch asked for has failed.
-func (w *Watch) Unanswered(rank int, reason string) {
-	w.feed(func(at judge.Moment) { w.machine.Unanswered(at, rank, reason) })
+// Dialled reports the end of a dial that the watch asked for.
+func (w *Watch) Dialled(dial judge.Dial, refused bool, err error) {
+	w.feed(func(at judge.Moment) { w.machine.Dialled(at, dial, refused, err) })
 }
 
-// AllowDials lets the watch close the gaps that ranks leave in the ring.
-func (w *Watch) AllowDials() {
-	w.feed(func(judge.Moment) { w.machine.AllowDials() })
+// LinkFailed reports a link that could not be repaired. Unless its peer has left, a verdict follows.
+func (w *Watch) LinkFailed(peer int, cause error) {
+	w.feed(func(at judge.Moment) { w.machine.LinkFailed(at, peer, cause) })
+}
+
+// AllowDials lets the watch dial some ranks.
+func (w *Watch) AllowDials(reach judge.Reach) {
+	w.feed(func(judge.Moment) { w.machine.AllowDials(reach) })
 }
 
 // Verdict returns the notice that fails a turn, if there is one: the earliest to arrive of those for the lowest turn.

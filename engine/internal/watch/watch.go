@@ -30,7 +30,9 @@ type Config struct {
 	Log       *slog.Logger
 	// These two must neither block, nor use the watch.
 	Alarm func(wire.Notice) // is told of each new notice
-	Dial  func(rank int)    // starts a control connection, and later calls Attach or Unanswered
+	Dial  func(judge.Dial)  // starts a dial, and later calls Attach or Dialled
+	// Tick, if set, is called at each of the machine's deadlines, and so a few times a second.
+	Tick func()
 	// Activity says what the rank is busy with, as the end of a notice. It may take until judge.AnswerWithin.
 	Activity func() []wire.Fact
 }
@@ -59,9 +61,9 @@ func Start(config Config) *Watch {
 		position:      position{Position: judge.Position{Awaits: wire.Nobody}, finishedAt: Monotonic()},
 		stop:          make(chan struct{}),
 		deadlineMoved: make(chan struct{}, 1),
-		machine:       judge.New(judge.Config{Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat}),
 		connections:   map[judge.Conn]*connection{},
 	}
+	w.machine = judge.New(judge.Config{Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, HostAnswers: w.hostAnswers})
 	w.clock.tick(judge.MaxHeartbeatInterval)
 	w.spawn(w.runTimer)
 	return w
@@ -102,7 +104,10 @@ func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 	input(w.moment())
 	out := w.machine.TakeOutput()
 	for _, send := range out.Sends {
-		w.connections[send.To].send(send.Message.Encode())
+		w.connections[send.To].send(send.Message)
+	}
+	for _, id := range out.Replaced {
+		w.connections[id].hangUp()
 	}
 	for _, notice := range out.Notices {
 		if w.hasNotice.Store(true); notice.Departure != wire.Left {
@@ -110,8 +115,8 @@ func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 		}
 		w.Alarm(notice)
 	}
-	for _, rank := range out.Dials {
-		w.Dial(rank)
+	for _, dial := range out.Dials {
+		w.Dial(dial)
 	}
 	if out.Asked {
 		w.spawn(func() {
@@ -147,6 +152,9 @@ func (w *Watch) runTimer() {
 			w.clock.tick(w.machine.HeartbeatInterval())
 			w.machine.Tick(at)
 		})
+		if w.Tick != nil {
+			w.Tick()
+		}
 		timer.Reset(deadline - w.Now())
 	}
 }

@@ -31,8 +31,8 @@ func connect(t *testing.T, a, b *Watch) {
 	require.NoError(t, err)
 	accepted, err := listener.AcceptTCP()
 	require.NoError(t, err)
-	require.NoError(t, a.Attach(b.Rank, judge.Next, dialled, b.Heartbeat))
-	require.NoError(t, b.Attach(a.Rank, judge.Previous, accepted, a.Heartbeat))
+	require.NoError(t, a.Attach(Control{Rank: b.Rank, Side: judge.Next, Conn: dialled, Heartbeat: b.Heartbeat}))
+	require.NoError(t, b.Attach(Control{Rank: a.Rank, Conn: accepted, Heartbeat: a.Heartbeat}))
 }
 
 func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {

@@ -22,6 +22,12 @@ type Heartbeat struct{}
 // Goodbye tells a neighbour that this rank hangs up on purpose, and so has not died.
 type Goodbye struct{}
 
+// Sealed is another message, encrypted. No other kind travels on an encrypted connection.
+type Sealed []byte
+
+// Encode implements Message.
+func (s Sealed) Encode() []byte { return message(sealedType, s) }
+
 // Question asks a rank what it is doing.
 type Question struct{ Rank int }
 
@@ -38,10 +44,12 @@ const (
 	goodbyeType
 	questionType
 	answerType
+	sealedType
 
 	checksumSize = 4
 	// The envelope has a checksum of its own, since a damaged length would swallow the heartbeats that follow.
 	envelopeSize = 3 + checksumSize
+	sealRoom     = 64 // for the envelope of a sealed message, and its seal
 	maxBody      = 32 << 10
 )
 
@@ -84,7 +92,7 @@ func ReadMessage(r io.Reader) (Message, error) {
 		return nil, err
 	}
 	size := int(le.Uint16(head[1:]))
-	if size > maxBody || le.Uint32(head[3:]) != crc32.ChecksumIEEE(head[:3]) {
+	if size > maxBody+sealRoom || le.Uint32(head[3:]) != crc32.ChecksumIEEE(head[:3]) {
 		return nil, ErrDamaged
 	}
 	b := make([]byte, size+checksumSize)
@@ -95,6 +103,9 @@ func ReadMessage(r io.Reader) (Message, error) {
 	switch {
 	case checksum != crc32.Update(crc32.ChecksumIEEE(head[:]), crc32.IEEETable, b):
 		return nil, ErrDamaged
+	case head[0] == sealedType:
+		return Sealed(b), nil
+	case size > maxBody:
 	case head[0] == heartbeatType && size == 0:
 		return Heartbeat{}, nil
 	case head[0] == goodbyeType && size == 0:

@@ -4,7 +4,6 @@ package wire
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 
 	"silvic-net/engine/internal/reduce"
 )
@@ -38,7 +37,7 @@ const (
 	PrefixSize = 8
 )
 
-// Header opens every frame: the call, then the length of the payload, and on a link between hosts a seal.
+// Header opens every frame: the call, and then the length of the payload before and after packing.
 type Header [HeaderSize]byte
 
 func (c *Call) put(b []byte) {
@@ -78,28 +77,13 @@ func (h *Header) SameCall(other *Header) bool {
 	return [CallSize]byte(h[:]) == [CallSize]byte(other[:])
 }
 
-// Seal protects a frame that leaves its host.
-type Seal struct {
-	Packed   uint32 // the length of the payload after packing, or 0 if it is not packed
-	Sequence uint32 // counts the link's frames, so that a whole one cannot be lost or repeated unnoticed
-	Checksum uint32 // of the payload as it travels
-}
+const packedAt = CallSize + 8
 
-const sealAt, headerChecksumAt = CallSize + 8, HeaderSize - 4
+// SetPacked writes the length of the payload after packing, or 0 if it is not packed.
+func (h *Header) SetPacked(n int) { le.PutUint32(h[packedAt:], uint32(n)) }
 
-// SetSeal writes a seal, and then the checksum of the header itself.
-func (h *Header) SetSeal(s Seal) {
-	le.PutUint32(h[sealAt:], s.Packed)
-	le.PutUint32(h[sealAt+4:], s.Sequence)
-	le.PutUint32(h[sealAt+8:], s.Checksum)
-	le.PutUint32(h[headerChecksumAt:], crc32.ChecksumIEEE(h[:headerChecksumAt]))
-}
-
-// Seal reads the seal, and reports whether the header matches its own checksum.
-func (h *Header) Seal() (s Seal, intact bool) {
-	s = Seal{le.Uint32(h[sealAt:]), le.Uint32(h[sealAt+4:]), le.Uint32(h[sealAt+8:])}
-	return s, le.Uint32(h[headerChecksumAt:]) == crc32.ChecksumIEEE(h[:headerChecksumAt])
-}
+// Packed reads that length, which is unchecked.
+func (h *Header) Packed() int { return int(le.Uint32(h[packedAt:])) }
 
 // Prefix opens each block in a frame of blocks.
 type Prefix struct {

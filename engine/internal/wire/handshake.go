@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"time"
 )
 
@@ -21,7 +22,7 @@ const (
 
 // Sizes on the wire.
 const (
-	HelloSize = 96
+	HelloSize = 128
 	ProofSize = sha256.Size
 )
 
@@ -34,15 +35,18 @@ const (
 	Control
 	Messages
 	MessagesBack // from the acceptor to the dialer
+	Probe        // only to see whether the acceptor is there
+	Warning      // carries the notices of a set-up that is failing
 	purposeEnd
 )
 
 // Settings are the options that all ranks must share.
 type Settings struct {
-	World             int
-	MaxGatherBytes    int64
-	TCPOnly, RingOnly bool
-	Unpacked          bool
+	World                 int
+	MaxGatherBytes        int64
+	TCPOnly, RingOnly     bool
+	Unpacked, Unencrypted bool
+	Streams               int // or 0 for "auto"
 }
 
 // Difference names a setting on which two ranks differ, with both values. The name is empty if they agree.
@@ -58,6 +62,10 @@ func (s Settings) Difference(other Settings) (name string, ours, theirs any) {
 		return "algorithm", choice(s.RingOnly, "ring"), choice(other.RingOnly, "ring")
 	case s.Unpacked != other.Unpacked:
 		return "compress", !s.Unpacked, !other.Unpacked
+	case s.Unencrypted != other.Unencrypted:
+		return "encrypt", !s.Unencrypted, !other.Unencrypted
+	case s.Streams != other.Streams:
+		return "streams", choice(s.Streams > 0, strconv.Itoa(s.Streams)), choice(other.Streams > 0, strconv.Itoa(other.Streams))
 	}
 	return "", nil, nil
 }
@@ -79,6 +87,16 @@ func flag(set bool) byte {
 // GroupID tells apart the groups that listen on one port. Zero stands for the one that is forming.
 type GroupID [8]byte
 
+// MaxStreams is the most connections that one link may have.
+const MaxStreams = 32
+
+// Stream places a connection in its link. It is zero for the one that makes the link.
+type Stream struct {
+	Generation uint32 // counts the attempts to replace the link's connections
+	Index      uint8  // among those of a generation
+	Resumes    uint64 // the record that a generation opens with
+}
+
 // Hello is what each end of a connection says of itself.
 type Hello struct {
 	Settings
@@ -89,6 +107,8 @@ type Hello struct {
 	Local     [16]byte // names the sender's local socket, unless it is zero
 	Group     GroupID  // of the rank that it means to reach
 	Path      [8]byte  // a hash of the connection's two addresses, and the host's name, as the sender sees them
+	Stream    Stream
+	Session   [16]byte // names a secret that the two ranks agreed on earlier, unless it is zero
 }
 
 // Encode lays the hello out.
@@ -107,6 +127,10 @@ func (h *Hello) Encode() []byte {
 	copy(b[88:], h.Path[:])
 	copy(b[56:], h.Nonce[:])
 	copy(b[72:], h.Local[:])
+	b[96], b[97], b[98] = flag(h.Unencrypted), byte(h.Streams), h.Stream.Index
+	le.PutUint32(b[100:], h.Stream.Generation)
+	le.PutUint64(b[104:], h.Stream.Resumes)
+	copy(b[112:], h.Session[:])
 	return b
 }
 
@@ -133,7 +157,7 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 		return Hello{}, nil, err
 	}
 	h := Hello{
-		Settings:  Settings{int(le.Uint32(b[16:])), int64(le.Uint64(b[32:])), b[29] != 0, b[30] != 0, b[31] != 0},
+		Settings:  Settings{int(le.Uint32(b[16:])), int64(le.Uint64(b[32:])), b[29] != 0, b[30] != 0, b[31] != 0, b[96] != 0, int(b[97])},
 		From:      int(le.Uint32(b[20:])),
 		To:        int(le.Uint32(b[24:])),
 		Purpose:   Purpose(b[28]),
@@ -142,6 +166,8 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 		Local:     [16]byte(b[72:]),
 		Group:     GroupID(b[48:]),
 		Path:      [8]byte(b[88:]),
+		Stream:    Stream{le.Uint32(b[100:]), b[98], le.Uint64(b[104:])},
+		Session:   [16]byte(b[112:]),
 	}
 	var fault string
 	switch {
@@ -149,7 +175,7 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 		fault = "it has another byte order"
 	case h.World > MaxWorld || h.From >= h.World || h.To >= MaxWorld:
 		fault = fmt.Sprintf("it claims the impossible rank %d of %d, calling rank %d", h.From, h.World, h.To)
-	case h.Purpose == 0 || h.Purpose >= purposeEnd || h.Heartbeat <= 0:
+	case h.Purpose == 0 || h.Purpose >= purposeEnd || h.Heartbeat <= 0 || h.Stream.Index >= MaxStreams:
 		fault = "its hello is malformed"
 	default:
 		return h, b, nil
@@ -166,9 +192,9 @@ const (
 	Acceptor Role = 'A'
 )
 
-// Proof shows that its maker holds the token. It covers both hellos, and so both nonces.
-func Proof(token []byte, role Role, dialerHello, acceptorHello []byte) []byte {
-	mac := hmac.New(sha256.New, token)
+// Proof shows that its maker holds a key: the token, or a secret that was made with it. It covers both hellos, and so both nonces.
+func Proof(key []byte, role Role, dialerHello, acceptorHello []byte) []byte {
+	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte{byte(role)})
 	mac.Write(dialerHello)
 	mac.Write(acceptorHello)

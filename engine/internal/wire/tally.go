@@ -25,6 +25,8 @@ type TallyHead struct {
 	Hops     uint16
 	Patience time.Duration // how long a rank may have been silent before the tally gives up on it
 	Silent   int32         // such a rank, or Nobody
+	Witness  int32         // the neighbour that found it so
+	Frozen   bool          // and found that its host still answers
 	Stuck    Stuck
 	Counted  Ranks
 }
@@ -105,7 +107,7 @@ func parseTally(b []byte) (t Tally, ok bool) {
 	if !read(t.Parties) || !read(t.Waits) || body.Len() > 0 || t.Leg > Published {
 		return t, false
 	}
-	ranks := []int32{t.Asker, t.Silent, t.Stuck.Rank, t.Stuck.Awaits}
+	ranks := []int32{t.Asker, t.Silent, t.Witness, t.Stuck.Rank, t.Stuck.Awaits}
 	for _, wait := range t.Waits {
 		ranks = append(ranks, wait.Rank, wait.Peer)
 	}

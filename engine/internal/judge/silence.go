@@ -1,0 +1,77 @@
+package judge
+
+import (
+	"slices"
+	"time"
+
+	"silvic-net/engine/internal/failure"
+	"silvic-net/engine/internal/wire"
+)
+
+// explainSilence asks the other ranks about a neighbour from whose host nothing comes.
+func (m *Machine) explainSilence(conn Conn) {
+	timeout := m.config.Heartbeat
+	q := m.openInquiry(silent, timeout, func(tally *wire.Tally, _ time.Duration) bool {
+		n := m.neighbours[conn]
+		if n.gone || m.at.Now-n.lastHeard <= timeout {
+			return true
+		}
+		if tally != nil {
+			m.spread(m.evidence(tally, timeout).blameLoss(m.config.Rank, n.rank, failure.Silent), noConn)
+		}
+		return tally != nil
+	})
+	q.patience = min(q.patience, timeout/2)
+}
+
+// blameSilence explains a tally that met a silent rank.
+func (e *evidence) blameSilence() wire.Notice {
+	if e.Frozen {
+		return failure.Gone(int(e.Silent), wire.Died, failure.DoesNotAnswer.With(e.Silent, e.waited))
+	}
+	return e.blameLoss(int(e.Witness), int(e.Silent), failure.DoesNotAnswer)
+}
+
+// blameLoss explains why one rank cannot reach another's host. It names that rank only if the roll call did not reach it
+// either, but did reach most others. A smaller part of the group cannot tell its own loss from the rest's.
+func (e *evidence) blameLoss(witness, lost int, how failure.Phrase) wire.Notice {
+	reached, unreached := slices.Collect(e.Counted.All), 0
+	for rank := range e.roster {
+		if _, left := e.left(rank); !left && !e.Counted.Has(rank) {
+			unreached++
+		}
+	}
+	switch {
+	case e.Counted.Has(lost):
+		return failure.New(wire.PeerLost, wire.Nobody, failure.LinkOut.With(witness, lost, e.waited))
+	case len(reached) > unreached:
+		return failure.Gone(lost, wire.Died, how.With(lost, e.waited))
+	case len(reached) <= 1:
+		return failure.New(wire.PeerLost, wire.Nobody, failure.CutOff.With(witness, e.waited))
+	default:
+		return failure.New(wire.PeerLost, wire.Nobody, failure.PartCutOff.With(reached, unreached, lost, e.waited))
+	}
+}
+
+// LinkFailed reports a link that could not be repaired, whether or not a call needs it now.
+func (m *Machine) LinkFailed(at Moment, peer int, cause error) {
+	m.at = at
+	m.openInquiry(repair, 0, func(tally *wire.Tally, age time.Duration) bool {
+		_, named := m.Naming(peer)
+		if _, failed := m.Fault(); named || failed {
+			return true
+		}
+		if tally != nil {
+			m.spread(m.blameBreak(tally, age, peer, cause), noConn)
+		}
+		return tally != nil
+	}).askFrom = at.Now + causeWithin
+}
+
+// blameBreak explains a link that broke, when no notice does.
+func (m *Machine) blameBreak(tally *wire.Tally, age time.Duration, peer int, cause error) wire.Notice {
+	if tally.Silent != wire.Nobody {
+		return m.evidence(tally, age).blameSilence()
+	}
+	return failure.New(wire.PeerLost, wire.Nobody, failure.LinkBroke.With(m.config.Rank, peer, cause))
+}

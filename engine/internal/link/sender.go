@@ -1,0 +1,175 @@
+package link
+
+import (
+	"math/bits"
+	"net"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"silvic-net/engine/internal/seal"
+	"silvic-net/engine/internal/wire"
+)
+
+const (
+	// minStripe is the least that is worth a stream of its own. Shorter records follow each other on one.
+	minStripe = 8 << 10
+	// growAt is the length of a frame that has a link ask for more streams.
+	growAt = 32 << 10
+)
+
+// Upkeep is what the two ends of a link between hosts need of their group. No function may block. One that is nil
+// stands for something that this end cannot do.
+type Upkeep struct {
+	Wake   func()      // has the link's user look at it again
+	Gone   func() bool // whether the peer is known to have left the group, so that no repair will come
+	Grow   func(generation uint32)
+	Repair func(cause error) // dials until Resume succeeds, or else ends the group
+	Budget *Budget
+}
+
+// Sender is the outgoing end of a link between hosts. It seals each record straight from the caller's memory, and deals
+// the records out over its streams. The kernel's buffers keep all of those busy.
+type Sender struct {
+	remote Remote
+	upkeep Upkeep
+
+	mu      sync.Mutex
+	cipher  *seal.Cipher
+	message message
+	streams [wire.MaxStreams]socket
+	up      uint32 // a bit for each stream that is; none during a repair
+	turn    int    // the stream of the next record
+	stripe  int    // the most of the current frame that goes in one record
+	grown   bool
+	err     error
+
+	unsent   []byte // of the newest record
+	unsentOn int
+	carries  int // how many of the caller's bytes that record holds, until Move has reported them
+
+	backlog
+}
+
+// NewSender makes a link of a connection's socket. The caller still closes the connection.
+func NewSender(conn *net.TCPConn, remote Remote, secret seal.Secret, upkeep Upkeep) (*Sender, error) {
+	s := &Sender{remote: remote, upkeep: upkeep, cipher: secret.Cipher(), backlog: backlog{budget: upkeep.Budget}}
+	return s, s.add(0, conn)
+}
+
+func (s *Sender) add(index int, conn *net.TCPConn) (err error) {
+	if s.streams[index], err = detach(conn); err != nil {
+		return err
+	}
+	s.up |= 1 << index
+	// The less that waits in the kernel, the more often the backlog covers all that a reset destroys.
+	for _, stream := range s.eachStream {
+		_ = unix.SetsockoptInt(int(stream), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxBacklog/2/bits.OnesCount32(s.up))
+	}
+	return nil
+}
+
+func (s *Sender) eachStream(yield func(int, socket) bool) {
+	for up := s.up; up != 0 && yield(bits.TrailingZeros32(up), s.streams[bits.TrailingZeros32(up)]); up &= up - 1 {
+	}
+}
+
+// AddStream takes a further connection that the receiver has accepted. The caller still closes the connection.
+func (s *Sender) AddStream(at wire.Stream, conn *net.TCPConn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at.Generation == s.generation && s.up != 0 {
+		_ = s.add(int(at.Index), conn) // the link does without
+	}
+}
+
+// Move implements [Link]. It reports a record's bytes only once the kernel has all of them.
+func (s *Sender) Move(head, body []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.carries == 0 && s.up != 0 {
+		s.sealNext(head, body)
+	}
+	if len(s.unsent) > 0 && s.up != 0 {
+		if n, err := s.message.move(int(s.streams[s.unsentOn]), Outgoing, s.unsent, nil); err == nil {
+			s.unsent = s.unsent[n:]
+		} else if !wouldBlock(err) {
+			s.breakOff(err)
+		}
+	}
+	if s.up == 0 && s.err == nil && s.upkeep.Gone() {
+		s.err = s.cause
+	}
+	if s.up == 0 || len(s.unsent) > 0 {
+		return 0, s.err
+	}
+	n := s.carries
+	s.carries = 0
+	return n, nil
+}
+
+func (s *Sender) sealNext(head, body []byte) {
+	if len(head) > 0 {
+		streams := bits.OnesCount32(s.up)
+		s.stripe = min(max((len(body)+streams-1)/streams, minStripe), maxBody)
+		if len(body) >= growAt && !s.grown && s.upkeep.Grow != nil {
+			s.grown = true
+			s.upkeep.Grow(s.generation)
+		}
+	}
+	body, s.unsentOn = body[:min(len(body), s.stripe)], s.turn
+	if len(body) >= minStripe {
+		s.turn = (s.turn + 1 + bits.TrailingZeros32(bits.RotateLeft32(s.up, -s.turn-1))) % wire.MaxStreams
+	}
+	p, number := prefix{len(body), len(head), s.turn, uint32(s.end)}, s.end
+	record := s.newRecord(p).bytes
+	p.put(record)
+	if len(head) > 0 {
+		s.cipher.Seal(record[:prefixSize], head, 2*number, record[:contextSize])
+	}
+	if len(body) > 0 {
+		s.cipher.Seal(record[:p.bodyAt()], body, 2*number+1, record[:contextSize])
+	}
+	s.unsent, s.carries = record, len(head)+len(body)
+}
+
+// Park implements [Link].
+func (s *Sender) Park() (unix.PollFd, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.up == 0 {
+		return unix.PollFd{Fd: -1}, s.err != nil
+	}
+	return unix.PollFd{Fd: int32(s.streams[s.unsentOn]), Events: unix.POLLOUT}, len(s.unsent) == 0
+}
+
+// Unpark implements [Link].
+func (s *Sender) Unpark(bool) {}
+
+// Remote implements [Link].
+func (s *Sender) Remote() *Remote { return &s.remote }
+
+// Descriptors implements [Link].
+func (s *Sender) Descriptors() (fds []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stream := range s.eachStream {
+		fds = append(fds, int(stream))
+	}
+	return fds
+}
+
+// Close implements [Link].
+func (s *Sender) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closeStreams()
+	s.err = net.ErrClosed
+}
+
+func (s *Sender) closeStreams() {
+	for _, stream := range s.eachStream {
+		stream.Close()
+	}
+	s.up, s.turn, s.unsentOn = 0, 0, 0
+}

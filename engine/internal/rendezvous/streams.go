@@ -1,0 +1,135 @@
+package rendezvous
+
+import (
+	"context"
+	"net"
+
+	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/wire"
+)
+
+const (
+	// busyStreams is how many connections it takes to fill a host's line, where a cloud caps each.
+	busyStreams = 8
+	// maxExtraStreams bounds, each way, the further connections of all a rank's links but that of the ring.
+	maxExtraStreams = 64
+)
+
+// linkID names one of a rank's links.
+type linkID struct {
+	peer  int
+	table *link.Table
+	way   link.Direction
+}
+
+func (e *Endpoint) newLink(conn *net.TCPConn, g greeting, purpose wire.Purpose, way link.Direction) (link.Link, error) {
+	if g.remote == nil {
+		return link.NewTCP(conn, way)
+	}
+	peer := g.From
+	upkeep := link.Upkeep{Wake: e.Links[purpose].Wake, Gone: func() bool { return e.Gone(peer) || e.life.Err() != nil }, Budget: &e.budget}
+	if way == link.Incoming {
+		return link.NewReceiver(conn, *g.remote, g.secret, upkeep)
+	}
+	if purpose == wire.MessagesBack { // this end dials further connections
+		purpose = wire.Messages
+	}
+	var sender *link.Sender
+	upkeep.Grow = func(generation uint32) { e.grow(sender, peer, purpose, generation) }
+	upkeep.Repair = func(cause error) {
+		e.Go(func(life context.Context) { e.repair(life, sender, peer, purpose, cause) })
+	}
+	sender, err := link.NewSender(conn, *g.remote, g.secret, upkeep)
+	return sender, err
+}
+
+// streamsFor says how many connections a link should have. A large collective keeps either the ring's link busy, or those
+// to all ranks at once.
+func (e *Endpoint) streamsFor(id linkID) int {
+	others := max(e.Settings.World-e.onHost, 1)
+	switch {
+	case e.Settings.Streams > 0:
+		return e.Settings.Streams
+	case e.isRing(id) || id.table != e.Links[wire.Data]:
+		return busyStreams
+	default:
+		return (busyStreams + others - 1) / others
+	}
+}
+
+func (e *Endpoint) isRing(id linkID) bool {
+	from, to := e.Rank, id.peer
+	if id.way == link.Incoming {
+		from, to = to, from
+	}
+	return id.table == e.Links[wire.Data] && to == (from+1)%e.Settings.World
+}
+
+// allow reports whether a link may have a connection of some index. It keeps that place for good.
+func (e *Endpoint) allow(id linkID, index int) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if more := index - e.extraOf[id]; more > 0 && !e.isRing(id) {
+		if e.extra[id.way]+more > maxExtraStreams {
+			return false
+		}
+		e.extra[id.way], e.extraOf[id] = e.extra[id.way]+more, index
+	}
+	return true
+}
+
+// grow dials a link's further connections in the background. The link does without any that fails.
+func (e *Endpoint) grow(sender *link.Sender, peer int, purpose wire.Purpose, generation uint32) {
+	id := linkID{peer, e.Links[purpose], link.Outgoing}
+	for index := 1; index < e.streamsFor(id) && e.allow(id, index); index++ {
+		e.Go(func(life context.Context) {
+			at := wire.Stream{Generation: generation, Index: uint8(index)}
+			_ = e.dialStream(life, peer, purpose, at, func(conn *net.TCPConn) error {
+				sender.AddStream(at, conn)
+				return nil
+			})
+		})
+	}
+}
+
+// repair replaces a link's connections.
+func (e *Endpoint) repair(life context.Context, sender *link.Sender, peer int, purpose wire.Purpose, cause error) {
+	ctx, cancel := context.WithTimeout(life, e.Heartbeat)
+	defer cancel()
+	_, err := insist(ctx, func() error {
+		return e.dialStream(ctx, peer, purpose, sender.NextAttempt(), func(conn *net.TCPConn) error {
+			// The receiver may not read until its next call, so only the group's end cuts this short.
+			defer context.AfterFunc(life, func() { _ = conn.Close() })()
+			return sender.Resume(conn)
+		})
+	})
+	if err != nil && life.Err() == nil {
+		e.OnBroken(peer, cause)
+	}
+}
+
+func (e *Endpoint) dialStream(ctx context.Context, peer int, purpose wire.Purpose, at wire.Stream, use func(*net.TCPConn) error) error {
+	conn, err := converse(ctx, "tcp", e.Addresses[peer], func(conn net.Conn) error {
+		if _, err := e.introduce(conn, peer, purpose, at); err != nil {
+			return err
+		}
+		if err := commit(conn); err != nil {
+			return err
+		}
+		return awaitCommit(conn)
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	e.keepAlive(conn.(*net.TCPConn))
+	return use(conn.(*net.TCPConn))
+}
+
+func (e *Endpoint) acceptStream(conn *net.TCPConn, g greeting) {
+	id := linkID{g.From, e.Links[g.Purpose], link.Incoming}
+	receiver, exists := id.table.Get(id.peer, id.way).(*link.Receiver)
+	if exists && e.allow(id, int(g.Stream.Index)) && receiver.AddStream(g.Stream, conn) {
+		_ = commit(conn) // if this fails, the sender never names the connection, or dials another
+	}
+}

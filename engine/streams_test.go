@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"silvic-net/engine/internal/wire"
+)
+
+func (f *forwarders) of(purpose wire.Purpose, from int) []*relayed {
+	return slices.DeleteFunc(f.connections(), func(r *relayed) bool { return r.hello.Purpose != purpose || r.hello.From != from })
+}
+
+func TestALinkGrowsItsStreamsAtALargeCallAndGivesTheSameBits(t *testing.T) {
+	for streams, options := range map[int]Options{8: {}, 1: {Streams: 1}, 3: {Streams: 3, Unencrypted: true, RingOnly: true}} {
+		f := &forwarders{}
+		group := f.join(t, 2, options)
+		checkAllreduce[float64](t, group, 0, 100, Sum)
+		require.Len(t, f.of(wire.Data, 0), 1)
+		for trial, n := range []int{51_000, 1_200_001, 7, 9000, 51_000} {
+			checkAllreduce[float64](t, group, uint64(trial), n, Sum)
+			require.Eventually(t, func() bool { return len(group[0].member.Links.Get(1, true).Descriptors()) == streams }, deadline, time.Millisecond)
+		}
+		require.Len(t, f.of(wire.Data, 0), streams)
+		for _, further := range f.of(wire.Data, 0)[1:] {
+			require.Equal(t, options.Unencrypted, further.hello.Session == [16]byte{}, "it needs no TLS of its own")
+		}
+	}
+}
+
+func exchange(t *testing.T, group []*TCPCollective, n int) {
+	allSucceed(t, together(len(group), func(r int) error {
+		previous, got := (r+len(group)-1)%len(group), make([]int32, n)
+		err := SendRecv(group[r], slices.Repeat([]int32{int32(r) + 1<<30}, n), (r+1)%len(group), got, previous, 0)
+		if err == nil && !slices.Equal(got, slices.Repeat([]int32{int32(previous) + 1<<30}, n)) {
+			return fmt.Errorf("rank %d got a wrong message", r)
+		}
+		return err
+	}))
+}
+
+func TestAResetBetweenCallsHealsUnnoticed(t *testing.T) {
+	for name, ring := range map[string]bool{"auto": false, "ring": true} {
+		t.Run(name, func(t *testing.T) {
+			f := &forwarders{}
+			group := f.join(t, 3, Options{RingOnly: ring})
+			for trial, n := range []int{1, 1, 20_000, 20_000, 1, 40_000} {
+				checkAllreduce[float64](t, group, uint64(trial), n, Sum)
+				exchange(t, group, n)
+				for _, r := range f.connections() {
+					if trial%2 == 0 {
+						r.reset()
+					} else {
+						f.forget(r)
+					}
+				}
+			}
+			checkAllreduce[float64](t, group, 0, 1, Sum)
+		})
+	}
+}
+
+func TestResetsInTheMiddleOfCallsGiveRightResultsOrNameTheLink(t *testing.T) {
+	for _, n := range []int{10, 30_000, 3_000_000} {
+		f, done := &forwarders{}, make(chan struct{})
+		group := f.join(t, 3, Options{})
+		go func() {
+			defer close(done)
+			for range 5 {
+				time.Sleep(100 * time.Millisecond)
+				for _, r := range f.of(wire.Data, 1) {
+					r.reset()
+				}
+			}
+		}()
+		for _, err := range together(3, func(r int) error {
+			for over := 0.0; over == 0; {
+				data := slices.Repeat([]float64{0.1}, n)
+				select {
+				case <-done:
+					data[0] = 1
+				default:
+					data[0] = 0
+				}
+				if err := group[r].AllreduceSumF64(data); err != nil {
+					return err
+				}
+				if over = data[0]; slices.ContainsFunc(data[1:], func(sum float64) bool { return sum != 0.30000000000000004 }) {
+					return fmt.Errorf("rank %d got a wrong result", r)
+				}
+			}
+			return nil
+		}) {
+			if err != nil {
+				require.Greater(t, n, 1<<20, err)
+				requireError(t, err, PeerLost, -1, "broke (data that was on its way is lost)")
+			}
+		}
+	}
+}
