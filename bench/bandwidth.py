@@ -1,5 +1,6 @@
-"""The bus bandwidth of a large allreduce, against one plain TCP stream. One rank on each host."""
+"""A large allreduce, and a run of messages, against one plain TCP stream. One rank a host."""
 
+import itertools
 import socket
 import statistics
 import time
@@ -11,6 +12,7 @@ import tables
 
 import silvic_net_py as sn
 from silvic_net_py._bench import measure
+from silvic_net_py._buffers import Array
 
 CASE = measure.Case("allreduce", 64 << 20)
 PORT = 9000
@@ -52,5 +54,37 @@ def compare(group: sn.TcpCollective, rounds: int) -> str:
         ["MB/s", measure.format_size(CASE.size)],
         ["silvic-net, bus bandwidth", f"{statistics.median(ours):.1f}"],
         ["One TCP stream", f"{statistics.median(streams):.1f}"],
-        ["ours / one stream", f"{tables.paired_ratio(ours, streams):.1%}"],
+        ["ours / one stream", f"{tables.ratio(ours, streams):.1%}"],
     )
+
+
+def compare_messages(group: sn.TcpCollective, rounds: int) -> str:
+    """Times blocking sends from rank 0 to rank 1, and returns Markdown."""
+    sent = np.random.default_rng(0).normal(size=2 << 20)
+    received, sizes = np.empty_like(sent), (32 << 10, 128 << 10, 1 << 20)
+
+    def seconds(
+        send: Callable[[Array], object], receive: Callable[[Array], object], size: int
+    ) -> float:
+        received[:] = 0
+        group.barrier()
+        start = time.perf_counter()
+        for piece in (received if group.rank else sent).reshape(-1, size // 8):
+            (receive if group.rank else send)(piece)
+        took = group.allreduce(time.perf_counter() - start, "max")
+        if group.rank and not np.array_equal(received, sent):
+            raise AssertionError("rank 1 got wrong data")
+        return took
+
+    with _stream_socket(group) as plain:
+        ways = {
+            "silvic-net": (lambda a: group.send(a, 1), lambda a: group.recv(a, 0)),
+            "One TCP stream": (
+                lambda a: plain.sendall(a.data),
+                lambda a: plain.recv_into(a.data, a.nbytes, socket.MSG_WAITALL),
+            ),
+        }
+        samples: tables.Samples = {name: [[] for _ in sizes] for name in ways}
+        for _, (i, size), name in itertools.product(range(rounds), enumerate(sizes), ways):
+            samples[name][i].append(seconds(*ways[name], size))
+    return tables.comparison(list(sizes), samples, "ms", ()).replace("a call", "in sends of")

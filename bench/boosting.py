@@ -85,5 +85,5 @@ def compare(group: sn.TcpCollective, rounds: int) -> str:
     return tables.markdown(
         ["ms a round", f"{PARAMS['num_leaves']} leaves"],
         *([name, tables.duration(statistics.median(t), "ms")] for name, t in samples.items()),
-        ["ours / own sockets", f"{tables.paired_ratio(*samples.values()):.2f}"],
+        ["ours / own sockets", f"{tables.ratio(*samples.values()):.2f}"],
     )

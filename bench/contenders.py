@@ -20,6 +20,7 @@ class Contender:
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
     settings: dict[str, object] = dataclasses.field(default_factory=dict)
     checkout: Path = ROOT  # whose package and rank.py the ranks run
+    is_peer: bool = True  # or else it is shown only for reference
 
 
 def silvic(name: str = "silvic-net", **settings: object) -> Contender:
@@ -80,6 +81,8 @@ MPICH_TCP = [
 INTEL_SHARED = intel_mpi(I_MPI_FABRICS="shm")
 # The fabric alone is not enough: small collectives would still go through shared memory.
 INTEL_TCP = intel_mpi(I_MPI_FABRICS="ofi", FI_PROVIDER="tcp", I_MPI_COLL_INTRANODE="pt2pt")
+NO_COPY = Contender("no copy", "no_copy", "openmpi", is_peer=False)
+UNENCRYPTED = dataclasses.replace(silvic("encrypt=False", encrypt=False), is_peer=False)
 GLOO = Contender("Gloo", "gloo", "torch", variables={"GLOO_SOCKET_IFNAME": "lo"})
 GLOO_BETWEEN = dataclasses.replace(GLOO, variables={"GLOO_SOCKET_IFNAME": DEVICE})
 IN_RAY = [

@@ -80,12 +80,13 @@ class Comparison:
                     team.check(case)
                 for name, times in _interleave(teams, case, pace).items():
                     samples[name].append(times)
-        return tables.comparison([case.size for case in self.cases], samples, pace.unit)
+        references = [each.name for each in self.contenders if not each.is_peer]
+        return tables.comparison([case.size for case in self.cases], samples, pace.unit, references)
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """A function that runs on one of our ranks on each host, and makes its own table.
+    """A function that runs on our ranks on each host, and makes its own table.
 
     Without a network, it runs on two ranks of this host.
     """
@@ -96,11 +97,12 @@ class Program:
     network: Network | None
     rounds: int
     home: str | None = None  # as for a contender; this interpreter has LightGBM
+    ranks_a_host: int = 1
 
     def run(self, rounds: int | None) -> str:
         """Measures, and returns Markdown."""
         ours = dataclasses.replace(silvic(), home=self.home)
-        ranks = self.network.hosts if self.network else 2
+        ranks = self.network.hosts * self.ranks_a_host if self.network else 2
         with emulate(self.network), launch(ours, ranks, self.network) as team:
             return team.run(self.function, rounds or self.rounds)
 

@@ -59,5 +59,5 @@ def compare(group: sn.TcpCollective, rounds: int) -> str:
             [name, *(tables.duration(statistics.median(case[name]), "µs") for case in cases)]
             for name in cases[0]
         ),
-        ["list / by hand", *(f"{tables.paired_ratio(*case.values()):.2f}" for case in cases)],
+        ["list / by hand", *(f"{tables.ratio(*case.values()):.2f}" for case in cases)],
     )

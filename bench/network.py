@@ -18,6 +18,7 @@ class Network:
     hosts: int
     megabits: int = 0  # a second, in each direction; 0 is no limit
     microseconds: int = 0  # from one host to another; a delay needs a limit too
+    cap: int = 0  # the megabits a second of one TCP connection, on a network with a delay
 
 
 def slow(hosts: int) -> Network:
@@ -41,7 +42,9 @@ def _delaying_switch(network: Network) -> Iterator[None]:
         program = f"{folder}/switch"
         source = Path(__file__).with_name("switch.c")
         subprocess.run(["cc", "-O2", "-o", program, source, "-lm"], check=True)
-        arguments = map(str, (network.hosts + 1, network.microseconds, network.megabits))
+        arguments = map(
+            str, (network.hosts + 1, network.microseconds, network.megabits, network.cap)
+        )
         with subprocess.Popen([program, *arguments], stdout=subprocess.PIPE) as switch:
             try:
                 if not (switch.stdout and switch.stdout.readline()):

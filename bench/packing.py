@@ -24,7 +24,7 @@ def compare(group: sn.TcpCollective, rounds: int) -> str:
     for _ in range(rounds):
         for name, case in CASES.items():
             samples[name].append(group.allreduce(measure.measure(library, case, CALLS), "max"))
-    ratios = [tables.paired_ratio(times, samples["Dense"]) for times in samples.values()]
+    ratios = [tables.ratio(times, samples["Dense"]) for times in samples.values()]
     return tables.markdown(
         ["ms a call", *CASES],
         ["silvic-net", *(tables.duration(statistics.median(t), "ms") for t in samples.values())],

@@ -65,7 +65,7 @@ def compare(group: sn.TcpCollective, rounds: int) -> str:
 
     def row(name: str, first: list[float], second: list[float], unit: str) -> list[str]:
         medians = [tables.duration(statistics.median(times), unit) for times in (first, second)]
-        return [name, *medians, f"{tables.paired_ratio(second, first):.2f}"]
+        return [name, *medians, f"{tables.ratio(second, first):.2f}"]
 
     _post_and_drain(group, [0] * FEW)  # a warm-up
     series = [list(times) for times in zip(*(measure_round() for _ in range(rounds)), strict=True)]

@@ -9,6 +9,7 @@ from typing import Any
 
 import network
 import numpy as np
+from no_copy import NoCopy
 
 import silvic_net_py as sn
 from silvic_net_py._bench import measure
@@ -92,6 +93,8 @@ def main(socket: str, kind: str, settings: dict[str, Any], host: int | None = No
     library: measure.Library
     if kind == "mpi":
         library = Mpi(**settings)
+    elif kind == "no_copy":
+        library = NoCopy(rank, f"{socket}.memory")
     elif kind == "gloo":
         import torch.distributed as dist
 

@@ -15,7 +15,7 @@ _HEAD = """\
 
 `make bench` and `make bench-network` write this page, and [Performance](performance.md) explains
 it. Each time is the median of interleaved rounds, of a float64 sum allreduce unless the title says
-otherwise.
+otherwise. The spread after it is half the range of the middle half of those rounds.
 
 Machine: {machine}
 
@@ -32,7 +32,8 @@ so that the network sets the time and the cores do not.
 """
 
 
-def _machine() -> str:
+def machine() -> str:
+    """The CPU, the kernel and the peers' versions."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = {
         path.stem.rsplit("-", 1)[0]
@@ -59,7 +60,7 @@ def read() -> dict[str, str]:
 def write(title: str, body: str) -> None:
     """Replaces or adds one section, and keeps those of the other scenarios as they are."""
     bodies = read() | {title: body}
-    parts = [_HEAD.format(machine=_machine())]
+    parts = [_HEAD.format(machine=machine())]
     for head, scenarios in ((_BETWEEN_HOSTS, BETWEEN_HOSTS), ("## On one host\n", ON_ONE_HOST)):
         if sections := [section(s.title, bodies[s.title]) for s in scenarios if s.title in bodies]:
             parts += [head, *sections]

@@ -36,6 +36,7 @@ def main() -> None:
     for pattern in flags.only:
         if not fnmatch.filter(keys, pattern):
             parser.error(f"no scenario matches {pattern}; there are {', '.join(keys)}")
+    print(report.machine(), end="\n\n")
     for scenario in scenarios:
         if not any(fnmatch.fnmatch(scenario.key, pattern) for pattern in flags.only or ["*"]):
             continue

@@ -1,16 +1,20 @@
 """How long a large group takes to form, and how much memory a large call adds."""
 
+import itertools
 import os
 import resource
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import network
 import numpy as np
+import tables
 
 import silvic_net_py as sn
 
 RANKS = 64
+HOSTS = 16
 PROCESSES, THREADS = 4, 256  # one process could not open the descriptors of all
 
 
@@ -24,6 +28,29 @@ def _form(base: sn.TcpCollective, transport: str) -> float:
             times.append(base.allreduce(np.array([time.perf_counter() - start]), "max")[0])
         base.allreduce(np.zeros(1))
     return float(statistics.median(times))
+
+
+def compare_cpu(base: sn.TcpCollective, rounds: int) -> str:
+    """The CPU time that a rank takes to connect, where each one's neighbours are on other hosts."""
+    each_host = base.world_size // HOSTS
+    host, rank = base.rank // each_host, base.rank % each_host * HOSTS + base.rank // each_host
+    samples: dict[int, list[float]] = {32: [], base.world_size: []}
+    for _, size in itertools.product(range(rounds), samples):
+        with sn.TcpCollective.bind(network.address(host)) as listener:
+            addresses = [a for _, a in sorted(base.allgather_object((rank, listener.address)))]
+            seconds, group = -time.process_time(), None
+            if rank < size:
+                group = sn.TcpCollective.connect(listener, rank, addresses[:size], "bench")
+            seconds += time.process_time()
+        samples[size].append(base.allreduce(seconds * (rank < size)) / size)
+        if group:
+            group.close()
+    few, many = samples.values()
+    cells = [tables.duration(statistics.median(each), "ms") for each in (few, many)]
+    return tables.markdown(
+        ["", *(f"{size} ranks" for size in samples), "ratio"],
+        ["ms of CPU for each rank", *cells, f"{tables.ratio(many, few):.2f}"],
+    )
 
 
 def _resident(field: str) -> int:

@@ -1,5 +1,6 @@
 """What `make bench` and `make bench-network` compare."""
 
+import dataclasses
 from pathlib import Path
 
 import bandwidth
@@ -16,7 +17,10 @@ from contenders import (
     INTEL_SHARED,
     INTEL_TCP,
     MPICH_TCP,
+    NO_COPY,
     ROOT,
+    UNENCRYPTED,
+    Contender,
     built_in,
     mpich,
     open_mpi,
@@ -29,30 +33,42 @@ from network import Network, slow
 from silvic_net_py._bench.measure import COLLECTIVES, SIZES, Case
 
 ALLREDUCE = [Case("allreduce", size) for size in SIZES]
-PING_PONG = [Case("ping_pong", size) for size in SIZES[:-1]]
+PING_PONG = [Case("ping_pong", size) for size in SIZES]
 
 TCP = [silvic(transport="tcp"), open_mpi("tcp")]
 SHARED = [silvic(), open_mpi("sm")]
 GAPS = [Case("allreduce", size, gap=0.001) for size in (8, 408_000)]
 
 
-def on_both(key: str, title: str, ranks: int, cases: list[Case]) -> list[Scenario]:
-    """A comparison with Open MPI on each transport."""
+def on_both(
+    key: str, title: str, ranks: int, cases: list[Case], *more: Contender
+) -> list[Scenario]:
+    """A comparison with Open MPI on each transport, and through shared memory with any more."""
     return [
         Comparison(f"{key}-{ranks}-tcp", f"{ranks} ranks, TCP, {title}", ranks, TCP, cases),
         Comparison(
-            f"{key}-{ranks}-shm", f"{ranks} ranks, shared memory, {title}", ranks, SHARED, cases
+            f"{key}-{ranks}-shm",
+            f"{ranks} ranks, shared memory, {title}",
+            ranks,
+            [*SHARED, *more],
+            cases,
         ),
     ]
 
 
 ON_ONE_HOST: list[Scenario] = [
     Comparison("2-tcp", "2 ranks, TCP", 2, [*TCP, *MPICH_TCP, INTEL_TCP, GLOO], ALLREDUCE),
-    Comparison("2-shm", "2 ranks, shared memory", 2, [*SHARED, mpich(), INTEL_SHARED], ALLREDUCE),
+    Comparison(
+        "2-shm",
+        "2 ranks, shared memory",
+        2,
+        [*SHARED, mpich(), INTEL_SHARED, GLOO, NO_COPY],
+        ALLREDUCE,
+    ),
     Comparison("4-tcp", "4 ranks, TCP", 4, [*TCP, INTEL_TCP, GLOO], ALLREDUCE),
-    Comparison("4-shm", "4 ranks, shared memory", 4, [*SHARED, INTEL_SHARED], ALLREDUCE),
+    Comparison("4-shm", "4 ranks, shared memory", 4, [*SHARED, INTEL_SHARED, GLOO], ALLREDUCE),
     Comparison("ray", "2 Ray actors, through ray.util.collective", 2, IN_RAY, ALLREDUCE),
-    *on_both("ping-pong", "a round trip of messages", 2, PING_PONG),
+    *on_both("ping-pong", "a round trip of messages", 2, PING_PONG, mpich(), INTEL_SHARED),
     Program("pending", "2 ranks, many pending receives", pending.compare, None, rounds=7),
     Program("list", "2 ranks, a list of small arrays", lists.compare, None, rounds=15),
     *on_both("gap", "with 1 ms of computing between calls", 2, GAPS),
@@ -106,9 +122,20 @@ def on_slow_network(collective: str, hosts: int, ranks_a_host: int = 1) -> Scena
     return Comparison(key, title, ranks, contenders, cases, slow(hosts))
 
 
+def capped(hosts: int) -> Scenario:
+    """A comparison in which one connection gets a fifth of its host's rate."""
+    contenders = [silvic(), open_mpi_between(hosts, hosts), GLOO_BETWEEN]
+    cases = [Case("allreduce", size) for size in (408_000, 4 << 20)]
+    title, network = (
+        f"{hosts} hosts, 20 Mbit/s a connection",
+        dataclasses.replace(slow(hosts), cap=20),
+    )
+    return Comparison(f"capped-{hosts}", title, hosts, contenders, cases, network)
+
+
 def unshaped(hosts: int) -> Scenario:
     """A comparison with Open MPI where the CPU is the limit."""
-    contenders = [silvic(), open_mpi_between(hosts, hosts)]
+    contenders = [silvic(), open_mpi_between(hosts, hosts), UNENCRYPTED]
     cases = [case for case in ALLREDUCE if case.size <= 16 << 20]
     title = f"{hosts} hosts, unshaped links"
     return Comparison(f"unshaped-{hosts}", title, hosts, contenders, cases, Network(hosts))
@@ -118,6 +145,15 @@ BETWEEN_HOSTS: list[Scenario] = [
     on_slow_network("allreduce", 8),
     on_slow_network("allreduce", 16),
     on_slow_network("allreduce", 4, 4),
+    capped(2),
+    capped(4),
+    Program(
+        "long-link",
+        "2 hosts, 40 ms round trip, 1 Gbit/s, 16 MiB of messages",
+        bandwidth.compare_messages,
+        Network(2, megabits=1000, microseconds=20_000),
+        rounds=5,
+    ),
     Program("packing", "8 hosts, 408 KB of integers or zeros", packing.compare, slow(8), rounds=3),
     Program("lightgbm", "8 hosts, a round of LightGBM", boosting.compare, slow(8), rounds=2),
     Program(
@@ -131,6 +167,14 @@ BETWEEN_HOSTS: list[Scenario] = [
     on_slow_network("alltoall", 8),
     unshaped(2),
     unshaped(4),
+    Program(
+        "connect",
+        "16 hosts, forming a group",
+        scale.compare_cpu,
+        Network(scale.HOSTS),
+        rounds=3,
+        ranks_a_host=16,
+    ),
     Program(
         "bandwidth",
         "4 hosts, 1 Gbit/s links, bus bandwidth",

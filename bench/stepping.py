@@ -59,7 +59,7 @@ def compare(group: sn.TcpCollective, rounds: int, on_loopback: bool = False) -> 
             ours, gloo = (samples[1:] for samples in times)
             medians = (tables.duration(sorted(each)[rounds // 2], "ms") for each in (ours, gloo))
             rows.append(
-                [f"{kind}, 4 layers of {width}", *medians, f"{tables.paired_ratio(ours, gloo):.2f}"]
+                [f"{kind}, 4 layers of {width}", *medians, f"{tables.ratio(ours, gloo):.2f}"]
             )
     dist.destroy_process_group()
     return tables.markdown(["ms a step", "silvic-net", "Gloo", "ours / Gloo"], *rows)

@@ -9,12 +9,19 @@ from silvic_net_py._bench.measure import format_size
 Samples = dict[str, list[list[float]]]
 
 _A_SECOND = {"µs": 1e6, "ms": 1e3}
-_RATIOS = "ours / fastest peer"
+_OURS = "ours / "
 
 
-def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
-    """The median ratio of two series. Pairing the rounds cancels the machine's drift."""
-    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """The ratio of the medians of two series."""
+    return statistics.median(ours) / statistics.median(theirs)
+
+
+def _with_spread(rounds: list[float], unit: str) -> str:
+    """The median, and half the range of the middle half of the rounds."""
+    median = statistics.median(rounds)
+    low, _, high = statistics.quantiles(rounds * 2, method="inclusive")
+    return f"{duration(median, unit)} ±{(high - low) / 2 / median:.0%}"
 
 
 def duration(seconds: float, unit: str) -> str:
@@ -29,22 +36,23 @@ def markdown(head: list[str], *rows: list[str]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
 
 
-def comparison(sizes: list[int], samples: Samples, unit: str) -> str:
-    """Each contender's median time at each size, and ours over the fastest peer's."""
+def comparison(sizes: list[int], samples: Samples, unit: str, references: Sequence[str]) -> str:
+    """Each contender's time at each size, and ours over the fastest peer's and each reference's."""
+    ours, *peers = (cases for name, cases in samples.items() if name not in references)
     ratios = [
-        max(paired_ratio(ours, peer) for peer in peers)
-        for ours, *peers in zip(*samples.values(), strict=True)
+        max(ratio(own, peer) for peer in rest) for own, *rest in zip(ours, *peers, strict=True)
     ]
+    rows = {f"{_OURS}fastest peer": ratios}
+    rows |= {_OURS + name: list(map(ratio, ours, samples[name])) for name in references}
     table = markdown(
         [f"{unit} a call", *map(format_size, sizes)],
-        *(
-            [name, *(duration(statistics.median(rounds), unit) for rounds in cases)]
-            for name, cases in samples.items()
-        ),
-        [_RATIOS, *(f"{ratio:.{2 if ratio >= 0.01 else 4}f}" for ratio in ratios)],
+        *([name, *(_with_spread(r, unit) for r in cases)] for name, cases in samples.items()),
+        *([name, *(f"{r:.{2 if r >= 0.01 else 4}f}" for r in row)] for name, row in rows.items()),
     )
-    if len(ratios) > 2:
-        table += f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}.\n"
+    if len(ratios) > 1:
+        table += (
+            f"\nGeometric mean against the fastest peer: {statistics.geometric_mean(ratios):.2f}.\n"
+        )
     return table
 
 
@@ -53,8 +61,8 @@ def read_comparison(text: str) -> tuple[str, list[str], dict[str, list[float]]]:
     lines = [line.strip("| ").split(" | ") for line in text.splitlines() if line.startswith("|")]
     (unit, *sizes), _, *rows = lines
     times = {
-        name: [float(cell.replace(",", "")) for cell in cells]
+        name: [float(cell.split()[0].replace(",", "")) for cell in cells]
         for name, *cells in rows
-        if name != _RATIOS
+        if not name.startswith(_OURS)
     }
     return unit, sizes, times

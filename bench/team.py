@@ -100,7 +100,7 @@ def launch(contender: Contender, ranks: int, network: Network | None) -> Iterato
     """Starts a contender's ranks, with consecutive ones on each host, and ends them afterwards."""
     env = _environment(contender)
     with contextlib.ExitStack() as stack:
-        path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/driver"
+        path = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")) + "/driver"
         server = stack.enter_context(socket.create_server(path, family=socket.AF_UNIX))
         server.settimeout(PATIENCE)
         for command in _commands(contender, ranks, network, path):

@@ -4,9 +4,8 @@ import dataclasses
 import functools
 import math
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -116,6 +115,12 @@ def _input(library: Library, case: Case, period: Array) -> Array:
     return _fill(np.empty(_length(library, case), case.dtype), period)
 
 
+def _placed(library: Library, a: Array) -> Array:
+    """A copy of an input: in ordinary memory, unless the library has a `place` for it."""
+    placed: Array = getattr(library, "place", np.copy)(a)
+    return placed
+
+
 def _expected(library: Library, case: Case) -> tuple[Array, float]:
     """This rank's result, and how far rounding may move it: each library sums in its own order."""
     world = library.world_size
@@ -135,7 +140,7 @@ def _expected(library: Library, case: Case) -> tuple[Array, float]:
 
 def check(library: Library, case: Case) -> None:
     """Raises unless the collective gives the right result, on the data that `measure` uses."""
-    a = _input(library, case, _period(case, library.rank))
+    a = _placed(library, _input(library, case, _period(case, library.rank)))
     call, as_array = library.prepare(case.collective, a)
     returned = call()
     if case.collective == "barrier":
@@ -144,16 +149,6 @@ def check(library: Library, case: Case) -> None:
     expected, tolerance = _expected(library, case)
     if result.shape != expected.shape or not np.abs(result - expected).max() <= tolerance:
         raise AssertionError(f"rank {library.rank} got a wrong result for {case}")
-
-
-def _calls_a_fill(library: Library, case: Case) -> int:
-    """How many calls may run before the input needs its first values again."""
-    if case.collective != "allreduce":
-        return sys.maxsize
-    if case.data != "dense":
-        return 1
-    # A sum in place multiplies the values by up to the number of ranks, and they must stay finite.
-    return int((np.finfo(case.dtype).maxexp - 4) / math.log2(max(library.world_size, 2)))
 
 
 def _time_after_gap(call: Callable[[], Any], gap: float) -> float:
@@ -168,42 +163,51 @@ def _time_after_gap(call: Callable[[], Any], gap: float) -> float:
 def measure(
     library: Library, case: Case, calls: int, await_start: Callable[[], None] | None = None
 ) -> float:
-    """Seconds a call on this rank: the mean of a hot loop, or with gaps, the median.
+    """Seconds a call on this rank: the mean of a loop, or with gaps, the median.
 
-    The clock starts after a warm-up and `await_start`, and stops while the input is refilled.
+    As in training, the input is written before each call, and the result is read after it. A loop
+    without the calls shows how long that takes, which is subtracted. The clock starts after a
+    warm-up and `await_start`.
     """
-    period = _period(case, library.rank)
-    a = _input(library, case, period)
-    call, _ = library.prepare(case.collective, a)
-    limit = _calls_a_fill(library, case)
-    used = 0
+    source = _input(library, case, _period(case, library.rank))
+    a = _placed(library, source)
+    call, as_array = library.prepare(case.collective, a)
+    synchronize = library.prepare("allreduce", np.zeros(1))[0]
+    returned = call()
+    result = a if case.collective == "barrier" else as_array(returned)
+    makes_its_result = case.collective != "barrier" and not np.shares_memory(
+        result, as_array(call())
+    )
+    written, original = a.data, source.data
+    read, sink = result.reshape(-1).data, result.flatten().data
+    delayed = await_start is not None  # by a network, beside which the writing counts for nothing
 
-    def batches(count: int) -> Iterator[range]:
-        nonlocal used
-        while count:
-            if used == limit:
-                _fill(a, period)
-                used = 0
-            size = min(count, limit - used)
-            yield range(size)
-            used, count = used + size, count - size
+    def loop(count: int, *, calling: bool) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            written[:] = original
+            if calling and makes_its_result:
+                sink[:] = call().data
+                continue
+            if calling:
+                call()
+            sink[:] = read
+        if not delayed:
+            synchronize()  # or a rank that shares its core would miss the other's part
+        return time.perf_counter() - start
 
-    for batch in batches(1 + calls // 10):
-        for _ in batch:
-            call()
-    library.prepare("allreduce", np.zeros(1))[0]()
+    loop(1 + calls // 10, calling=True)
+    synchronize()
     if await_start:
         await_start()
     if case.gap:
-        times = [_time_after_gap(call, case.gap) for batch in batches(calls) for _ in batch]
+        times = []
+        for _ in range(calls):
+            written[:] = original
+            times.append(_time_after_gap(call, case.gap))
         return statistics.median(times)
-    seconds = 0.0
-    for batch in batches(calls):
-        start = time.perf_counter()
-        for _ in batch:
-            call()
-        seconds += time.perf_counter() - start
-    return seconds / calls
+    whole = loop(calls, calling=True)
+    return max(whole - loop(calls, calling=False), whole / 20) / calls
 
 
 def calls_within(seconds: float, case: Case, one_call: float) -> int:
