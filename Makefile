@@ -1,4 +1,4 @@
-# Every target sets up what it needs inside this folder. Only the two -network targets need root.
+# Every target sets up what it needs inside this folder. Only chaos and the two -network targets need root.
 PYTHON ?= python3
 BIN := .venv/bin
 CORE := silvic_net_py/_core.abi3.so
@@ -38,7 +38,7 @@ test-network: $(CORE) .venv/has-tests
 TRIALS ?= 1000
 SEED ?= 0
 chaos: $(CORE) .venv/has-tests
-	$(BIN)/python tests/chaos.py --trials $(TRIALS) --seed $(SEED)
+	tests/network/isolated $(BIN)/python tests/chaos.py --trials $(TRIALS) --seed $(SEED)
 
 # A count and not a duration: before Go 1.27, the end of a timed run can be reported as a failure (go.dev/issue/75804).
 FUZZTIME ?= 150000x

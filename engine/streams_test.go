@@ -102,3 +102,22 @@ func TestResetsInTheMiddleOfCallsGiveRightResultsOrNameTheLink(t *testing.T) {
 		}
 	}
 }
+
+func TestOnALongLinkMidSizedSendsDoNotWaitForTheirReceives(t *testing.T) {
+	f := &forwarders{change: func(_ wire.Hello, data []byte) []byte {
+		if len(data) == 1 { // the end of a handshake, by which a rank behind a forwarder measures the round trip
+			time.Sleep(20 * time.Millisecond)
+		}
+		return data
+	}}
+	group := f.join(t, 2, Options{})
+	exchange(t, group, 32<<10)
+	for i := range 16 {
+		require.NoError(t, Send(group[0], slices.Repeat([]float64{float64(i) + 0.1}, 16<<10), 1, 0))
+	}
+	for i := range 16 {
+		got := make([]float64, 16<<10)
+		require.NoError(t, Recv(group[1], got, 0, 0))
+		require.Equal(t, float64(i)+0.1, got[len(got)-1])
+	}
+}

@@ -1,4 +1,7 @@
-"""Seeded trials that kill, freeze, delay, abort or diverge random ranks at a random moment."""
+"""Seeded trials that kill, freeze, delay, abort or diverge random ranks at a random moment.
+
+Every tenth trial is one of network_chaos.py, so run this under tests/network/isolated.
+"""
 
 import argparse
 import collections
@@ -10,6 +13,8 @@ import statistics
 import time
 
 import calls
+import hosts
+import network_chaos
 from conftest import MODES
 from ranks import Ranks, tell
 
@@ -147,7 +152,7 @@ def main():
     flags = parser.parse_args()
     delays, failed = collections.defaultdict(list), 0
     for count, seed in enumerate(range(flags.seed, flags.seed + flags.trials), 1):
-        trial = Trial.draw(seed)
+        trial = (network_chaos.Trial if seed % 10 == 9 else Trial).draw(seed)
         try:
             delays[trial.fault + ", and a second fault" * bool(trial.second)].append(trial.run())
         except Exception as error:
@@ -164,4 +169,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with hosts.network(network_chaos.HOSTS):
+        main()

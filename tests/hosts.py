@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import silvic_net_py as sn
 
@@ -42,6 +43,34 @@ def firewall(host, *rules):
     chain = "; ".join(["type filter hook input priority 0", *rules])
     table = f"table inet test {{ chain input {{ {chain}; }}; }}"
     subprocess.run([*prefix(host), "nft", "-f", "-"], input=table, text=True, check=True)
+
+
+def split(*parts):
+    """Drops the packets between hosts of different parts."""
+    for part in parts:
+        others = ", ".join(address(h) for other in parts if other is not part for h in other)
+        for host in part:
+            firewall(host, f"ip saddr {{ {others} }} drop")
+
+
+def mend(count):
+    for host in range(count):
+        on(host, "nft flush ruleset; ip route flush type blackhole")
+
+
+def reset(host, other):
+    """Resets the connections between two hosts, and returns how many there were."""
+    command = [*prefix(host), "ss", "-KHt", "dst", address(other)]
+    return len(subprocess.check_output(command).splitlines())
+
+
+def server(host, port):
+    def listen():
+        enter(host)
+        return socket.create_server((address(host), port))
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(listen).result()
 
 
 @contextlib.contextmanager

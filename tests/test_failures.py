@@ -263,3 +263,35 @@ def test_a_gather_past_the_limit_fails_on_every_rank(mode):
 
     with Ranks(work, 4, max_gather_bytes=1_000_000, **mode) as ranks:
         ranks.blame(sn.CollectiveError, None, "max_gather_bytes", call=1)
+
+
+@pytest.mark.parametrize("world", [3, 8])
+def test_a_rank_that_dies_while_the_group_forms_fails_all_that_wait(world):
+    # Rank 2 never connects, so the ring has a second gap, which the notice must get round.
+    def work(rank, join):
+        if rank == 2:
+            listen()
+        tell()
+        join(connect_timeout=1000)
+
+    with Ranks(work, world, connect=False) as ranks:
+        ranks.hear_all(but=2)
+        time.sleep(0.5)
+        ranks.signal(world - 3, signal.SIGKILL)
+        for rank in set(range(world)) - {2, world - 3}:
+            error = ranks.hear(rank).error
+            assert (type(error), error.peer) == (sn.RendezvousError, world - 3), error
+
+
+def test_a_rank_that_dies_before_it_connects_is_named_by_the_rank_that_was_dialling_it():
+    def work(rank, join):
+        if rank == 2:
+            listen()
+        tell()
+        join(connect_timeout=1000)
+
+    with Ranks(work, 4, connect=False) as ranks:
+        ranks.hear_all(but=2)
+        time.sleep(0.5)
+        ranks.signal(2, signal.SIGKILL)
+        ranks.blame(sn.RendezvousError, 2, "went away while the group formed", but=2)

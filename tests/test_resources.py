@@ -192,3 +192,15 @@ def test_a_gather_that_fits_once_but_not_twice_aborts_every_rank(call):
 
     with Ranks(work, 3, timeout=10) as ranks:
         ranks.blame(sn.AbortedError, 1, "no memory for a gather")
+
+
+def test_loading_the_engine_leaves_the_limit_on_descriptors():
+    def work(_rank, join):
+        join().barrier()
+        return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    def bind(_rank):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (300, 1000))
+        return sn.TcpCollective.bind("127.0.0.1")
+
+    assert run(work, 2, connect=False, bind=bind) == [300, 300]

@@ -35,18 +35,6 @@ def mixed_calls(group):
     return True
 
 
-def test_a_partition_fails_each_side_with_a_rank_of_the_other():
-    with Ranks(forever, 4, bind=hosts.bind, heartbeat_timeout=1) as ranks:
-        ranks.hear_all()
-        for host in range(4):
-            others = ", ".join(hosts.address(h) for h in range(4) if h // 2 != host // 2)
-            hosts.firewall(host, f"ip saddr {{ {others} }} drop")
-        outcomes = ranks.hear_all()
-        for rank, outcome in enumerate(outcomes):
-            assert type(outcome.error) is sn.PeerLostError, outcomes
-            assert outcome.error.peer // 2 != rank // 2, outcomes
-
-
 def test_a_link_that_drops_packets_gives_right_results():
     hosts.firewall(2, "numgen random mod 100 < 3 counter drop")
     assert run(mixed_calls, 4, bind=hosts.bind) == [True] * 4

@@ -69,7 +69,7 @@ func FuzzRecords(f *testing.F) {
 		f.Add([]byte{}, []byte{}, uint16(96), uint8(0), int8(-96), encrypted)
 	}
 	f.Fuzz(func(t *testing.T, first, second []byte, place uint16, flip uint8, skip int8, encrypted bool) {
-		first, second = first[:min(len(first), minStripe)], second[:min(len(second), minStripe)]
+		first, second = first[:min(len(first), farStripe)], second[:min(len(second), farStripe)]
 		secret := map[bool]seal.Secret{true: seal.Secret("a secret")}[encrypted]
 		sent := slices.Concat(sealAll(secret, first, second, first)...)
 		at := int(place) % len(sent)

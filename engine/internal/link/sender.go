@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"net"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -12,8 +13,10 @@ import (
 )
 
 const (
-	// minStripe is the least that is worth a stream of its own. Shorter records follow each other on one.
-	minStripe = 8 << 10
+	// A stripe is the least that is worth a stream of its own. Shorter records follow each other on one. Within a data
+	// centre a connection is fast even under a cap, so it takes more bytes to pay for the system calls.
+	farStripe, nearStripe = 8 << 10, 64 << 10
+	nearWithin            = time.Millisecond
 	// growAt is the length of a frame that has a link ask for more streams.
 	growAt = 32 << 10
 )
@@ -109,6 +112,10 @@ func (s *Sender) Move(head, body []byte) (int, error) {
 }
 
 func (s *Sender) sealNext(head, body []byte) {
+	minStripe := farStripe
+	if 0 < s.remote.RoundTrip && s.remote.RoundTrip < nearWithin && !s.remote.Tunnelled {
+		minStripe = nearStripe
+	}
 	if len(head) > 0 {
 		streams := bits.OnesCount32(s.up)
 		s.stripe = min(max((len(body)+streams-1)/streams, minStripe), maxBody)

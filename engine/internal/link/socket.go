@@ -46,7 +46,7 @@ func withDescriptor(conn syscall.Conn, use func(fd int)) {
 
 // HostAnswers reports whether the other end's host has lately acknowledged what was sent. A frozen process's host does.
 func HostAnswers(conn syscall.Conn, within time.Duration) (answers bool) {
-	withDescriptor(conn, func(fd int) { answers = sinceAcknowledged(fd) < within })
+	withDescriptor(conn, func(fd int) { answers = acknowledges(fd, within) })
 	return answers
 }
 

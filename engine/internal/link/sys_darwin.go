@@ -34,8 +34,8 @@ func RoundTrip(syscall.Conn) time.Duration { return 0 }
 // retries is 0, which leaves a connection to recover by itself.
 func retries(int) int { return 0 }
 
-// sinceAcknowledged knows only whether anything is outstanding.
-func sinceAcknowledged(fd int) time.Duration { return time.Duration(unacknowledged(fd)) * time.Hour }
+// acknowledges knows only whether anything is outstanding.
+func acknowledges(fd int, _ time.Duration) bool { return unacknowledged(fd) == 0 }
 
 func unacknowledged(fd int) int {
 	n, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)

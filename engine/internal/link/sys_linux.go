@@ -54,9 +54,11 @@ func tcpInfo(fd int) *unix.TCPInfo {
 // retries is how many times in a row the kernel has sent the same data again.
 func retries(fd int) int { return int(tcpInfo(fd).Retransmits) }
 
-// sinceAcknowledged is how long ago the other end's host last acknowledged anything.
-func sinceAcknowledged(fd int) time.Duration {
-	return time.Duration(tcpInfo(fd).Last_ack_recv) * time.Millisecond
+// acknowledges reports whether the other end's host is taking what is sent. A recent acknowledgement is not enough: where
+// only one direction is blocked, the host's retries keep repeating an old one.
+func acknowledges(fd int, within time.Duration) bool {
+	info := tcpInfo(fd)
+	return time.Duration(info.Last_ack_recv)*time.Millisecond < within && info.Retransmits == 0 && info.Notsent_bytes == 0
 }
 
 // unacknowledged is how much of what was written the other end's host has yet to acknowledge.
