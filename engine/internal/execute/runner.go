@@ -50,6 +50,8 @@ type Runner struct {
 	members  members
 	totals   Totals
 
+	frameEnds [schedule.MaxUncollected]uint64 // where the latest sends through shared memory lie
+
 	round schedule.Round
 	built cachedRound // the call whose whole schedule is in round, if any; loops repeat their calls
 

@@ -8,7 +8,6 @@ import (
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/schedule"
-	"silvic-net/engine/internal/wire"
 )
 
 // transfer tries the next send and the next step, and reports whether either moved.
@@ -55,6 +54,9 @@ func (r *Runner) send(s *schedule.Send) bool {
 	payload := r.payload(s.From)
 	n, done, err := r.writer.Write(out, payload)
 	if done {
+		if lender, ok := out.(link.Lender); ok {
+			r.frameEnds[r.sent%schedule.MaxUncollected] = lender.Written()
+		}
 		r.sent++
 		r.totals.BytesSent += uint64(len(payload))
 	}
@@ -112,6 +114,10 @@ func (r *Runner) step(s *schedule.Step) bool {
 	case s.Action == schedule.Fold && s.Peer != schedule.Local:
 		moved, done = r.receiveAndFold(s, ready)
 	case !ready:
+	case s.Action == schedule.FoldBack:
+		moved, done = r.foldInPlace(s, r.links.In[s.Peer].(link.Lender), r.plan.Sizes.Size)
+	case s.Action == schedule.Collect:
+		done = r.collect(s)
 	case s.Peer == schedule.Local:
 		r.stepLocally(s)
 		done = true
@@ -120,7 +126,7 @@ func (r *Runner) step(s *schedule.Step) bool {
 	default:
 		moved, done = r.receive(s.Peer, r.bytes(s.To))
 	}
-	if done && s.Peer != schedule.Local {
+	if done && s.Peer != schedule.Local && s.Action != schedule.Collect {
 		r.totals.BytesReceived += r.reader.Length()
 		r.reader.Next()
 	}
@@ -171,61 +177,4 @@ func (r *Runner) receiveBlocks(s *schedule.Step) (moved, done bool) {
 		r.report(s.Peer, err)
 	}
 	return moved, done && err == nil
-}
-
-// receiveAndFold folds a frame straight out of shared memory if it can, and otherwise by way of the bounce buffer.
-// That buffer also takes in a frame whose destination is still being sent, which two ranks that exchange their
-// buffers would otherwise deadlock on.
-func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool) {
-	// The end of a queue's memory falls between units only if they divide the alignment of a payload.
-	unit := max(r.plan.Sizes.Size, r.plan.Sizes.Stride)
-	if s.From.Length > s.With.Length { // the frame holds running folds
-		unit *= 2
-	}
-	if lender, ok := r.links.In[s.Peer].(link.Lender); ok && !r.bouncing && unit <= wire.HeaderSize && unit&(unit-1) == 0 {
-		if ready {
-			return r.foldInPlace(s, lender, unit)
-		}
-		if !r.sending.blocked {
-			return false, false
-		}
-	}
-	bounce := r.memory.bounce[:s.From.Length]
-	moved, done = r.receive(s.Peer, bounce)
-	if r.bouncing = r.reader.Started(); !done || !ready {
-		return moved, false
-	}
-	r.plan.Kernel.Apply(r.bytes(s.To), r.bytes(s.With), bounce)
-	r.bouncing = false
-	return true, true
-}
-
-func (r *Runner) foldInPlace(s *schedule.Step, lender link.Lender, unit int) (moved, done bool) {
-	if !r.reader.HasHeader() {
-		n, err := r.reader.ReadHeader(r.links.In[s.Peer], s.From.Length)
-		if moved = r.received(s.Peer, n, err); !moved || r.reader.Done() {
-			return moved, moved
-		}
-	}
-	view, err := r.reader.Peek(lender, unit)
-	if !r.received(s.Peer, len(view), err) {
-		return moved, false
-	}
-	start, end := r.reader.Offset(), r.reader.Offset()+len(view)
-	r.plan.Kernel.Apply(matching(r.bytes(s.To), s.From.Length, start, end), matching(r.bytes(s.With), s.From.Length, start, end), view)
-	r.reader.Discard(lender, len(view))
-	return true, r.reader.Done()
-}
-
-// matching returns the elements of an operand that go with bytes start to end of a frame of some length. In a call that
-// widens, either may be twice as wide as the other.
-func matching(operand []byte, frameLength, start, end int) []byte {
-	switch {
-	case len(operand) > frameLength:
-		return operand[2*start : 2*end]
-	case len(operand) < frameLength:
-		return operand[start/2 : end/2]
-	default:
-		return operand[start:end]
-	}
 }

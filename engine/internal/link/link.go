@@ -43,6 +43,12 @@ type Lender interface {
 	Peek(n, unit int) ([]byte, error)
 	// Discard gives back bytes that Peek returned.
 	Discard(n int)
+
+	// Written is the place in the queue where the writer's latest frame ends.
+	Written() uint64
+	// Collect has the writer copy out the bytes before such a place, as the reader has left them. It reports false until
+	// the reader has given them all back, and io.EOF if it never will. The writer must not have lapped them.
+	Collect(dst []byte, end uint64) (bool, error)
 }
 
 // Direction says which end of a link this is.

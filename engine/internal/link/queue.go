@@ -36,7 +36,8 @@ type queue struct {
 	ours, other *side
 	copier      copier
 	position    uint64
-	limit       uint64 // how far this end may go, as of its last look at the other
+	seen        uint64 // the other's position, at the last look
+	limit       uint64 // how far this end may go, as of then
 	lead        uint64 // how far that is past the other's position: the size for a writer, and 0 for a reader
 }
 
@@ -49,17 +50,18 @@ func newQueue(memory []byte, direction Direction) queue {
 	return q
 }
 
-// look refreshes the limit, and reports whether it has moved.
+// look refreshes the limit, and reports whether the other end has moved.
 func (q *queue) look() (bool, error) {
-	limit := q.other.position.Load() + q.lead
+	seen := q.other.position.Load()
+	limit := seen + q.lead
 	if q.lead > 0 {
 		limit &^= word - 1
 	}
 	if limit-q.position > uint64(len(q.data)) {
 		return false, errCorrupt
 	}
-	moved := limit != q.limit
-	q.limit = limit
+	moved := seen != q.seen
+	q.seen, q.limit = seen, limit
 	return moved, nil
 }
 
@@ -107,6 +109,18 @@ func (q *queue) peek(n int) ([]byte, error) {
 		}
 	}
 	return q.window(q.position, n), nil
+}
+
+// collect copies the bytes before a position out of a writer's queue, once the reader has passed them.
+func (q *queue) collect(dst []byte, end uint64) (bool, error) {
+	if q.seen < end {
+		if _, err := q.look(); err != nil || q.seen < end {
+			return false, err
+		}
+	}
+	start := int((end - uint64(len(dst))) & uint64(len(q.data)-1))
+	copy(dst[copy(dst, q.data[start:]):], q.data)
+	return true, nil
 }
 
 func (q *queue) publish(position uint64) {

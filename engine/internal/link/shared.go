@@ -87,6 +87,16 @@ func (s *shared) Discard(n int) {
 	s.wake()
 }
 
+func (s *shared) Written() uint64 { return s.position }
+
+func (s *shared) Collect(dst []byte, end uint64) (bool, error) {
+	done, err := s.collect(dst, end)
+	if !done {
+		err = s.explain(0, err)
+	}
+	return done, err
+}
+
 // explain reports the other end's death only once all that it wrote has been read.
 func (s *shared) explain(moved int, err error) error {
 	if moved == 0 && err == nil && s.gone {

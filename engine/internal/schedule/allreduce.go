@@ -8,6 +8,8 @@ func Allreduce(b *Builder) {
 	}
 	plan := b.planAllreduce()
 	switch {
+	case plan.reduction == writtenBack:
+		b.allreduceByWriteBack()
 	case plan.reduction == gathered && b.World == 2:
 		b.allreduceByExchange()
 	case plan.reduction == gathered:

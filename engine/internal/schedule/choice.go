@@ -1,6 +1,8 @@
 package schedule
 
-import "math"
+import (
+	"math"
+)
 
 // This file chooses among schedules. No choice changes a result. Between hosts it asks the cost model. On one host it
 // uses thresholds, and docs/performance.md says how they were measured.
@@ -12,6 +14,8 @@ const (
 	maxDirect = 16
 	// bruckUpTo is the largest buffer whose chunks are shared out in log2(World) stages on one host.
 	bruckUpTo = 512 << 10
+	// writeBackFrom is the size at which the bytes that write-back saves pay for its second stage.
+	writeBackFrom = 8 << 10
 	// chainAbove is the size past which a broadcast or a reduce-scatter passes slices from neighbour to neighbour.
 	chainAbove = 256 << 10
 	// chainSliceBetweenHosts is small, since each host has all of a slice before it passes any on.
@@ -26,6 +30,7 @@ const (
 	direct
 	relayed
 	roundTheRing
+	writtenBack
 )
 
 type allreducePlan struct {
@@ -85,6 +90,8 @@ func (b *Builder) planAllreduce() allreducePlan {
 	case b.modelled():
 		plan, _ := b.Hosts.bestAllreduce(b.whole().length, b.longestChunk(), b.width())
 		return plan
+	case b.writesBack():
+		return allreducePlan{writtenBack, ring}
 	case b.whole().length < b.gatherBelow() || b.Count < b.World && canGather(b.whole().length, b.World):
 		return allreducePlan{gathered, b.quickestRoute()}
 	case b.allLinked():
@@ -134,6 +141,15 @@ func (t *Topology) gatherBelow() int {
 		return max(min(32<<10, 512<<10/t.World), always)
 	}
 }
+
+// writesBack reports whether an allreduce is by write-back. The elements must fold where they lie in a queue.
+func (b *Builder) writesBack() bool {
+	return b.World == 2 && b.Shared && !b.RingOnly && b.whole().length >= writeBackFrom && FoldsInQueue(b.Size)
+}
+
+// FoldsInQueue reports whether the end of a queue's memory always falls between units of some size. They must divide the
+// alignment of a payload.
+func FoldsInQueue(unit int) bool { return unit <= 64 && unit&(unit-1) == 0 }
 
 // wideTile is how much of the gathered buffers is folded at a time in a call that widens. Its running folds fit in the
 // scratch memory that those buffers leave, and in cache.

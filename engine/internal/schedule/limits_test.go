@@ -22,7 +22,7 @@ func excess(r *Round, c *Call, world int) string {
 		}
 	}
 	for _, s := range r.Steps {
-		foldsFrame := s.Action == Fold && s.Peer != Local
+		foldsFrame := s.Action == Fold && s.Peer != Local || s.Action == FoldBack
 		if outside(s.With) || outside(s.To) || foldsFrame && s.From.Length > MaxSlice || !foldsFrame && outside(s.From) {
 			return fmt.Sprintf("step %+v", s)
 		}

@@ -71,6 +71,8 @@ type machine struct {
 	memory        [Blocks + 1][]value // nil, when only the flow of frames is of interest
 	inbox         map[int][]frame
 	staged        *frame
+	writtenBack   [][]value // what the peer has left in place of this rank's frames, and is not collected yet
+	collected     int       // frames of this round
 	sent, stepped int
 	known         []knowledge // at the start of the round, and after each of its steps
 	sendStages    int
@@ -86,11 +88,16 @@ func allRounds(t Topology, c *testCall) (rounds []Round) {
 	return rounds
 }
 
+func (m *machine) writesBack() bool {
+	steps := m.rounds[0].Steps
+	return len(steps) > 0 && steps[0].Action == FoldBack
+}
+
 func (m *machine) latest() knowledge { return m.known[len(m.known)-1] }
 
 func (m *machine) finished() bool {
 	for len(m.rounds) > 0 && m.sent == len(m.rounds[0].Sends) && m.stepped == len(m.rounds[0].Steps) {
-		m.rounds, m.sent, m.stepped = m.rounds[1:], 0, 0
+		m.rounds, m.sent, m.stepped, m.collected = m.rounds[1:], 0, 0, 0
 		m.known = append(m.known[:0], m.latest())
 	}
 	return len(m.rounds) == 0
@@ -109,7 +116,7 @@ func (m *machine) accepts(peer int) bool {
 		return false
 	}
 	s := m.rounds[0].Steps[m.stepped]
-	return s.Peer == peer && (s.Action == Fold || s.After <= m.sent)
+	return s.Peer == peer && s.Action != Collect && (s.Action == Fold || s.After <= m.sent)
 }
 
 // network connects machines by links that hold either any number of frames, or not a single byte.
@@ -126,7 +133,8 @@ func (n *network) send(rank int) bool {
 	}
 	s := m.rounds[0].Sends[m.sent]
 	peer := n.machines[s.Peer]
-	if s.After > m.stepped || n.unbuffered && (!peer.accepts(rank) || len(peer.inbox[rank]) > 0) {
+	// Write-back is only for links whose queue holds several frames.
+	if s.After > m.stepped || n.unbuffered && !m.writesBack() && (!peer.accepts(rank) || len(peer.inbox[rank]) > 0) {
 		return false
 	}
 	// A send can count only on the steps that it waits for.
@@ -152,6 +160,9 @@ func (n *network) step(rank int) bool {
 		m.sawMismatch = m.staged.call != m.call
 		return true
 	}
+	if s.Action == Collect {
+		return m.collect(s)
+	}
 	if s.After > m.sent || s.Peer != Local && m.staged == nil {
 		return false
 	}
@@ -167,8 +178,24 @@ func (n *network) step(rank int) bool {
 		payload, known.stages, m.staged = m.staged.values, max(known.stages, m.staged.stages), nil
 	}
 	m.known = append(m.known, known)
-	n.apply(m, s, payload)
+	if n.apply(m, s, payload); s.Action == FoldBack {
+		peer := n.machines[s.Peer]
+		peer.writtenBack = append(peer.writtenBack, append([]value(nil), m.span(s.To)...))
+	}
 	m.stepped++
+	return true
+}
+
+func (m *machine) collect(s Step) bool {
+	if len(m.writtenBack) == 0 {
+		return false
+	}
+	if s.After != m.collected+1 || m.sent > m.collected+MaxUncollected || s.To.Length != m.rounds[0].Sends[m.collected].From.Length {
+		panic(fmt.Sprintf("%+v collects frame %d, with %d sent", s, m.collected, m.sent))
+	}
+	copy(m.span(s.To), m.writtenBack[0])
+	m.writtenBack, m.known = m.writtenBack[1:], append(m.known, m.latest())
+	m.collected, m.stepped = m.collected+1, m.stepped+1
 	return true
 }
 
@@ -197,7 +224,7 @@ func (n *network) apply(m *machine, s Step, payload []value) {
 
 // frameLength is that of the frame that a step receives.
 func frameLength(s Step) int {
-	if s.Action == Fold {
+	if s.Action == Fold || s.Action == FoldBack {
 		return s.From.Length
 	}
 	return s.To.Length

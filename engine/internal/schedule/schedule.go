@@ -47,6 +47,10 @@ type Action uint8
 const (
 	Copy Action = iota // To = payload
 	Fold               // To = With op payload
+	// FoldBack is a Fold of a frame in shared memory, which also leaves the result in the frame's place.
+	FoldBack
+	// Collect copies that result to To, on the rank that sent the frame. The frame is the last that the step waits for.
+	Collect
 )
 
 // Local is the peer of a step whose payload is its own From span, not a frame.

@@ -252,6 +252,21 @@ func TestEveryScheduleFoldsInOrderHearsFromAllAndCannotDeadlock(t *testing.T) {
 	})
 }
 
+func TestAWriteBackFoldsBothHalvesWhereverTheyEnd(t *testing.T) {
+	const size = 64
+	l, random := layout{Topology: Topology{World: 2, Shared: true}}, rand.New(rand.NewPCG(3, 0))
+	for _, bytes := range []int{128 << 10, 408_000, 1 << 20, 8 << 20, 17 << 20} {
+		for count := bytes/size - 1; count <= bytes/size+2; count++ {
+			call := &testCall{kindAllreduce, Call{Count: count, Size: size}}
+			plans := planAll(l, call)
+			if plans[0][0].Steps[0].Action != FoldBack {
+				t.Fatalf("%+v is not by write-back", call)
+			}
+			runAndCheck(t, l, call, plans, random, false)
+		}
+	}
+}
+
 func TestEveryScheduleOpensWithTheNeighboursAndOnOneHostNeedsNoNewLinks(t *testing.T) {
 	eachLayout(t, func(t *testing.T, l layout, plans map[*testCall][][]Round, _ []*testCall) {
 		for call, byRank := range plans {

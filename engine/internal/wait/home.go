@@ -13,14 +13,19 @@ const visitEvery = 2 * time.Millisecond
 type Home struct {
 	place, ranks int
 	nextVisit    time.Duration
+	// rationed is set if the ranks would use up their CPU quota by spinning. The kernel then stops them all for the
+	// rest of its period, which is usually 100 ms.
+	rationed bool
 }
 
 // NewHome returns the home of the rank that has some place among those of its host.
 func NewHome(place, ranks int) Home {
-	if ranks <= runtime.NumCPU() {
-		return Home{}
+	cores := runtime.NumCPU() // which counts those of the affinity mask
+	h := Home{rationed: quota() < float64(min(ranks, cores))}
+	if ranks > cores {
+		h.place, h.ranks = place, ranks
 	}
-	return Home{place: place, ranks: ranks}
+	return h
 }
 
 func (h *Home) crowded() bool { return h.ranks > 0 }

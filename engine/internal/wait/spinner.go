@@ -69,7 +69,7 @@ func (s *Spinner) Start(now time.Duration) {
 	if nap {
 		s.nextNap = now + napEvery
 	}
-	if nap || s.skips > 0 || SpinFor == 0 || now < s.quietUntil {
+	if nap || s.skips > 0 || SpinFor == 0 || s.Home.rationed || now < s.quietUntil {
 		s.skips, s.until = max(s.skips-1, 0), 0
 	}
 }
