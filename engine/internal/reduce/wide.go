@@ -70,8 +70,14 @@ func (k WideKernel) Apply(dst, a, b []byte) {
 }
 
 func (k WideKernel) scalar(dst, a, b []byte) {
-	narrowA, wideA := elements[uint16](a), elements[float32](a)
-	narrowDst, wideDst := elements[uint16](dst), elements[float32](dst)
+	narrowA, narrowDst := elements[uint16](a), elements[uint16](dst)
+	var wideA, wideDst []float32
+	if k.steps&wideOperand != 0 {
+		wideA = elements[float32](a)
+	}
+	if k.steps&wideResult != 0 {
+		wideDst = elements[float32](dst)
+	}
 	for i, bits := range elements[uint16](b) {
 		var x float32
 		if k.steps&wideOperand != 0 {
