@@ -192,18 +192,19 @@ func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 		return err
 	}
 	x.err = nil
-	now := watch.Monotonic()
 	if send != nil {
-		b.begin(x, &x.send, history.Send, now)
+		b.begin(x, &x.send)
 	}
 	if receive != nil {
-		b.begin(x, &x.receive, history.Receive, now)
+		b.begin(x, &x.receive)
 	}
 	defer b.Watch.RecoverPanic()
 	// A send could succeed without its receiver, and must not where the group has ended or that rank has left.
 	if send != nil && !b.halted && b.Watch.Fault() == nil && !b.left[send.Peer].Load() {
 		b.startSend(&x.send)
 	}
+	b.record(&x.send, 0)
+	b.record(&x.receive, 0)
 	if receive != nil && !b.halted {
 		b.startReceive(&x.receive)
 	}
@@ -211,12 +212,26 @@ func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 }
 
 // begin makes a request unfinished. No message can match a receive until startReceive.
-func (b *Mailbox) begin(x *Exchange, r *request, role history.Role, now time.Duration) {
-	head, last := r.contents.head(r.tag), b.unfinished.previous
-	r.started, r.entry = now, b.History.Add(role, &head, r.peer, now, history.AllAlong, 0)
+func (b *Mailbox) begin(x *Exchange, r *request) {
+	last := b.unfinished.previous
 	r.previous, r.next, last.next, b.unfinished.previous = last, &b.unfinished, r, r
 	r.exchange, r.line = x, b.lineOf(r.peer, r.tag, r.sends)
 	b.track(r, 1)
+}
+
+// record enters a request in the history, once. For a send, that follows its first bytes, which the peer is waiting for.
+// One that is over by then is entered as it ends.
+func (b *Mailbox) record(r *request, now time.Duration) {
+	if r.exchange != nil && r.entry == 0 {
+		head, role := r.contents.head(r.tag), history.Receive
+		if r.sends {
+			role = history.Send
+		}
+		if r.started = now; now == 0 {
+			r.started = watch.Monotonic()
+		}
+		r.entry = b.History.Add(role, &head, r.peer, r.started, history.AllAlong, 0)
+	}
 }
 
 // track adds a request to all that count it, or takes it away. A send is always under the timeout.
@@ -245,11 +260,13 @@ func (b *Mailbox) count(r *request, change int) {
 // startMoving ends the wait of an offer, or of its receive.
 func (b *Mailbox) startMoving(r *request) {
 	r.moving = watch.Monotonic()
+	b.record(r, r.moving)
 	b.History.Update(r.entry, r.moving-r.started, 0)
 }
 
 func (b *Mailbox) finish(r *request, err error) {
 	x, now := r.exchange, watch.Monotonic()
+	b.record(r, now)
 	if waiting := cmp.Or(r.moving, now) - r.started; err == nil {
 		b.History.Update(r.entry, waiting, now)
 	} else {

@@ -29,11 +29,11 @@ func (e *Endpoint) listenLocally() {
 	}
 }
 
-// queueSize shrinks as links multiply, which keeps a rank's shared memory under 16 MiB. On a crowded host, most data
-// goes to ranks that are a power of two ahead.
+// queueSize shrinks as links multiply, which keeps them in cache, and a rank's shared memory under 16 MiB. On a crowded
+// host, most data goes to ranks that are a power of two ahead.
 func (e *Endpoint) queueSize(peer int) int {
 	switch ahead := (peer - e.Rank + e.Settings.World) % e.Settings.World; {
-	case e.Settings.World <= 4:
+	case e.Settings.World <= 2:
 		return 1 << 20
 	case e.onHost <= 17 || ahead&(ahead-1) == 0:
 		return 256 << 10

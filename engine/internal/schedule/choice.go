@@ -158,10 +158,14 @@ func (c *Call) wideTile() int { return max(64<<10/c.Size, 1) * c.Size }
 // ringSlice is how much of each chunk a lane moves: little enough to be folded and forwarded while in cache, and
 // over TCP, enough to pay for its system calls.
 func (t *Topology) ringSlice() int {
-	if t.Shared {
+	switch {
+	case !t.Shared:
+		return 512 << 10
+	case t.World == 2:
 		return 256 << 10
+	default:
+		return 128 << 10
 	}
-	return 512 << 10
 }
 
 // chunkSlices plans this round of a call on chunks.
