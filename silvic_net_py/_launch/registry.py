@@ -43,8 +43,10 @@ def call(fn: Callable[..., _T], group: TcpCollective, *args: object) -> _T:
     try:
         result = fn(group, *args)
     except RuntimeError as error:
-        if type(error) is RuntimeError and (hidden := take_hidden()):
-            raise hidden from error
+        hidden = take_hidden() or error.__context__
+        is_plain = type(error) is RuntimeError
+        if is_plain and isinstance(hidden, CollectiveError) and str(hidden) in str(error):
+            raise copy.copy(hidden) from error
         raise
     group.close()
     return result

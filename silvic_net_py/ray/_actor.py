@@ -12,11 +12,12 @@ import time
 import ray
 
 from .. import _options
-from .._errors import RendezvousError, UsageError
+from .._errors import CollectiveError, RendezvousError, UsageError
 from .._group.collectives import TcpCollective
 from .._group.forming import Connecting, Forming, Listener
 from .._group.stats import Record, Stats
 from .._launch import registry
+from . import _compat, _pairing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,17 @@ class Attempt:
     interface: str | None
     ports: _options.Ports
     options: _options.Options
+    checks_pairing: bool = False  # the user's tasks make the calls, and job.get awaits them
+
+
+Roster = tuple[list[str], str]  # the addresses, and the token
+
+
+@dataclasses.dataclass(frozen=True)
+class Joined:
+    """A rank's word that its group has formed."""
+
+    notes_tasks: bool
 
 
 @dataclasses.dataclass
@@ -76,9 +88,7 @@ def bind(_actor: object, attempt: Attempt, replaces: Attempt | None) -> str:
 
 def _driver_is_gone(holder: Attempt, attempt: Attempt) -> bool:
     """Whether a driver exited without closing its job, as one of detached actors may."""
-    if holder.driver == attempt.driver:
-        return False
-    return any(job["JobID"] == holder.driver and job["IsDead"] for job in ray._private.state.jobs())
+    return holder.driver != attempt.driver and _compat.has_exited(holder.driver)
 
 
 def _listen(attempt: Attempt) -> Listener:
@@ -90,19 +100,34 @@ def _listen(attempt: Attempt) -> Listener:
     return Listener(attempt.interface, None, attempt.ports, interface=True)
 
 
-def join(_actor: object, attempt: Attempt, rank: int, addresses: list[str], token: str) -> bool:
-    """Works on joining for a moment, and tells whether the group has formed."""
+def join(_actor: object, attempt: Attempt, rank: int, roster: Roster | None) -> Joined | None:
+    """Works on joining for a moment. The roster comes only the first time."""
     with _lock:
         membership = _find(attempt)
         if membership is None:
             raise RendezvousError(f"rank {rank} restarted during set-up", rank=rank, peer=rank)
         if membership.forming is None:
-            membership.forming = Connecting(
-                membership.listener, rank, addresses, token, attempt.options
-            )
-        if membership.group is None and membership.forming.poll():
-            membership.group = registry.groups[attempt.name] = TcpCollective(membership.forming)
-        return membership.group is not None
+            assert roster
+            membership.forming = Connecting(membership.listener, rank, *roster, attempt.options)
+        if not membership.forming.poll():
+            return None
+        membership.group = registry.groups[attempt.name] = TcpCollective(membership.forming)
+        # Only a sync actor runs its tasks on the main thread, and so in the order submitted.
+        notes = attempt.checks_pairing and threading.current_thread() is not threading.main_thread()
+        if notes:
+            _pairing.start(membership.group)
+        return Joined(notes)
+
+
+def calls_of(_actor: object, attempt: Attempt, task: str) -> _pairing.Calls | None:
+    """The collectives that a task made."""
+    membership = _find(attempt)
+    return _pairing.calls_of(membership.group, task) if membership and membership.group else None
+
+
+def take_hidden(_actor: object, _attempt: Attempt) -> CollectiveError | None:
+    """The latest error that native code has turned into a plain RuntimeError."""
+    return registry.take_hidden()
 
 
 def report(_actor: object, attempt: Attempt) -> tuple[Stats, list[Record], float | None] | None:
@@ -139,6 +164,7 @@ def release(_actor: object, attempt: Attempt, finish: bool = False) -> None:
             del _memberships[attempt.name]
             registry.groups.pop(attempt.name, None)
             if membership.group:
+                _pairing.stop(membership.group)
                 membership.group._close(finish=finish)
             elif membership.forming:
                 membership.forming.give_up("the driver gave up on set-up")

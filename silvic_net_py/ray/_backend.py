@@ -13,7 +13,7 @@ from .._buffers import Array
 from .._errors import CollectiveError
 from .._group import prepare
 from .._group.collectives import TcpCollective
-from . import _rendezvous
+from . import _compat, _rendezvous
 
 
 def _is_plain(tensor: object) -> TypeGuard[Array]:
@@ -21,17 +21,13 @@ def _is_plain(tensor: object) -> TypeGuard[Array]:
     return type(tensor) is np.ndarray and tensor.flags.c_contiguous
 
 
-def _op(options: Any, tensor: object) -> str:
-    """Ray shares and changes its options, so read them before anything that can wait."""
-    return _gloo.op_name(options.reduceOp.name if options else "SUM", tensor)
-
-
 class Backend(BaseGroup):
     """One rank of a collective group.
 
-    Ray builds this in an actor's first call, which the other ranks need not make if it is a
-    message. So all ranks connect in the first collective, and two that exchange messages before
-    that connect by themselves.
+    The ranks meet in `init_collective_group`, since a name alone would not keep two teams apart
+    later. After `create_collective_group` the members are known, but Ray builds this in an actor's
+    first call, which the others need not make if it is a message. So there all ranks connect in the
+    first collective, and two that exchange messages before that connect by themselves.
     """
 
     def __init__(self, world_size: int, rank: int, group_name: str) -> None:
@@ -42,6 +38,9 @@ class Backend(BaseGroup):
         self._locks: Callable[[tuple[int, ...]], threading.Lock] = functools.cache(
             lambda _: threading.Lock()
         )
+        self._members = _compat.declared_members(group_name)
+        if not self._members:
+            self._all()
 
     @classmethod
     def backend(cls) -> str:
@@ -58,7 +57,9 @@ class Backend(BaseGroup):
     def _of(self, ranks: tuple[int, ...]) -> TcpCollective:
         with self._locks(ranks):
             if ranks not in self._groups:
-                self._groups[ranks] = _rendezvous.form(self.group_name, ranks, self.rank)
+                self._groups[ranks] = _rendezvous.form(
+                    self.group_name, ranks, self.rank, self._members
+                )
             return self._groups[ranks]
 
     def _all(self) -> TcpCollective:
@@ -79,7 +80,7 @@ class Backend(BaseGroup):
             raise _rendezvous.renumbered(error, ranks) from None
 
     def allreduce(self, tensor: Any, allreduce_options: Any = None) -> None:
-        op, group = _op(allreduce_options, tensor[0]), self._all()
+        op, group = _gloo.op_name(_compat.operator(allreduce_options), tensor[0]), self._all()
         if _is_plain(tensor[0]):
             group.allreduce(tensor[0].ravel(), op)
         else:
@@ -89,7 +90,8 @@ class Backend(BaseGroup):
         self._all().barrier()
 
     def reduce(self, tensor: Any, reduce_options: Any = None) -> None:
-        op, root, place = _op(reduce_options, tensor[0]), reduce_options.root_rank, self._place
+        op = _gloo.op_name(_compat.operator(reduce_options), tensor[0])
+        root, place = reduce_options.root_rank, self._place
         _gloo.run(self._all(), prepare.reduce, tensor[0], op, root, None, *place)
 
     def broadcast(self, tensor: Any, broadcast_options: Any = None) -> None:
@@ -103,7 +105,8 @@ class Backend(BaseGroup):
     def reducescatter(
         self, tensor: Any, tensor_list: Any, reducescatter_options: Any = None
     ) -> None:
-        op, group = _op(reducescatter_options, tensor[0]), self._all()
+        op = _gloo.op_name(_compat.operator(reducescatter_options), tensor[0])
+        group = self._all()
         _gloo.run(group, _gloo.reduce_scatter, tensor[0], tensor_list[0], op, group)
 
     def send(self, tensor: Any, send_options: Any) -> None:

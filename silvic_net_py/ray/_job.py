@@ -23,7 +23,9 @@ from .._errors import (
     summarize,
 )
 from .._launch.root_cause import Failures
-from . import _actor, _insight
+from .._native import log
+from . import _actor, _compat, _insight, _pairing
+from ._compat import Actor, Ref
 
 # How long the driver waits for an actor that may be busy to act on an abort or a close.
 _BRIEFLY = 1.0
@@ -34,9 +36,6 @@ _HEAD_START = 0.5
 _REPORT_WITHIN = 3.0
 # How long a busy actor may keep its figures and its history waiting.
 _INSIGHT_WITHIN = 10.0
-
-Actor = Any
-Ref = Any
 
 
 def connect(
@@ -52,7 +51,7 @@ def connect(
     Each binds on its node's IP, or on the named `interface`; "0.0.0.0" listens everywhere and
     advertises the node's IP. The options are those of `TcpCollective.connect`.
     """
-    job = Job(plan(name, interface, ports, options))
+    job = Job(dataclasses.replace(plan(name, interface, ports, options), checks_pairing=True))
     job._form(check_actors(actors), replaces=None)
     return job
 
@@ -74,9 +73,9 @@ def check_actors(actors: Iterable[Actor]) -> list[Actor]:
     _options.integer("the number of actors", len(actors), 1, _options.MAX_WORLD)
     ranks: dict[object, int] = {}
     for rank, actor in enumerate(actors):
-        if not hasattr(actor, "__ray_call__") or not hasattr(actor, "_actor_id"):
+        if not _compat.is_actor(actor):
             raise TypeError(f"rank {rank} is a {type(actor).__name__}, not a Ray actor's handle")
-        if (first := ranks.setdefault(actor._actor_id, rank)) != rank:
+        if (first := ranks.setdefault(_compat.actor_id(actor), rank)) != rank:
             raise UsageError(f"ranks {first} and {rank} are the same actor")
     return actors
 
@@ -94,6 +93,8 @@ class Job:
     def __init__(self, attempt: _actor.Attempt) -> None:
         self._attempt = attempt
         self._actors: list[Actor] = []
+        self._ranks: dict[bytes, int] = {}  # by the actor's id
+        self._noting: set[int] = set()  # the ranks that note which task makes which call
         self._closed = False
 
     @property
@@ -123,8 +124,9 @@ class Job:
                     index = waiting.pop(ref)
                     try:
                         results[index] = ray.get(ref)
-                    except Exception as error:
+                    except Exception as raised:
                         rank = self._rank_behind(ref, index)
+                        error = self._unhidden(rank, raised)
                         restarted = self._was_restarted(rank, error)
                         if not failures:
                             self._end_group(rank, error, list(waiting))
@@ -144,6 +146,8 @@ class Job:
             raise
         if failures:
             raise failures.root_cause()
+        if len(self._noting) > 1:
+            self._check_pairing(refs)
         return results
 
     def stats(self) -> _insight.JobStats:
@@ -217,9 +221,35 @@ class Job:
 
     def _rank_behind(self, ref: Ref, index: int) -> int:
         """The rank that runs a ref's task. For a task of no member's, its index stands in."""
-        ranks = {actor._actor_id.binary(): rank for rank, actor in enumerate(self._actors)}
-        # A ref's id opens with its task's, which holds the actor's. Ray Client has no other way.
-        return ranks.get(ray.TaskID(ref.binary()[: ray.TaskID.size()]).actor_id().binary(), index)
+        return self._ranks.get(_compat.origin(ref)[0], index)
+
+    def _check_pairing(self, refs: list[Ref]) -> None:
+        """Raises if the tasks of one step were paired with those of others."""
+        asked = {}
+        for actor, task in map(_compat.origin, refs):
+            if (rank := self._ranks.get(actor)) in self._noting:
+                asked[self._tell(self._actors[rank], _actor.calls_of, task)] = rank
+        answers, busy = ray.wait(list(asked), num_returns=len(asked), timeout=_INSIGHT_WITHIN)
+        if busy:
+            log.warning("rank %d is busy, so the order of its steps is unchecked", asked[busy[0]])
+        calls = {}
+        for answer in answers:
+            with contextlib.suppress(RayActorError, OutOfMemoryError):  # the next step finds that
+                calls[asked[answer]] = ray.get(answer)
+        if error := _pairing.mismatch({rank: each for rank, each in calls.items() if each}):
+            self._tell_all(_actor.abort, "the driver found steps that ran in different orders")
+            raise error
+
+    def _unhidden(self, rank: int, error: Exception) -> Exception:
+        """torch turns our error into a plain RuntimeError, which would look like the user's own."""
+        if isinstance(error, RayTaskError) and type(error.cause) is RuntimeError:
+            with contextlib.suppress(Exception):  # it is busy, or gone by now
+                asked = self._tell(self._actors[rank], _actor.take_hidden)
+                hidden: Any = ray.get(asked, timeout=_BRIEFLY)
+                if isinstance(hidden, CollectiveError) and str(hidden) in str(error.cause):
+                    hidden.__cause__ = error
+                    return hidden
+        return error
 
     def _was_restarted(self, rank: int, error: Exception) -> bool:
         """Whether an error comes from a new process, which has lost the old one's group."""
@@ -231,7 +261,7 @@ class Job:
         return False
 
     def _tell(self, actor: Actor, task: Callable[..., object], *args: object) -> Ref:
-        return actor.__ray_call__.remote(task, self._attempt, *args)
+        return _compat.call(actor, task, self._attempt, *args)
 
     def _tell_all(self, task: Callable[..., object], *args: object) -> list[Ref]:
         return [self._tell(actor, task, *args) for actor in self._actors]
@@ -256,30 +286,42 @@ class Job:
         self._tell_all(_actor.abort, f"the driver saw rank {rank} fail with {summarize(cause)}")
 
     def _form(self, actors: list[Actor], replaces: _actor.Attempt | None) -> None:
-        self._actors = actors
+        self._actors, self._noting = actors, set()
+        self._ranks = {_compat.actor_id(actor): rank for rank, actor in enumerate(actors)}
         self._attempt = dataclasses.replace(
             self._attempt, key=uuid.uuid4().hex, driver=ray.get_runtime_context().get_job_id()
         )
         timeout = self._attempt.options.connect_timeout
         addresses: dict[int, str] = {}
         try:
-            self._run_on_all(lambda _: (_actor.bind, replaces), addresses, timeout)
-            roster, token = [addresses[rank] for rank in range(len(actors))], _options.new_token()
-            joined: dict[int, bool] = {}
+            self._run_on_all(lambda *_: (_actor.bind, replaces), addresses, timeout)
+            roster = [addresses[rank] for rank in range(len(actors))], _options.new_token()
+            joined: dict[int, _actor.Joined] = {}
             self._run_on_all(
-                lambda rank: (_actor.join, rank, roster, token), joined, timeout + _REPORT_WITHIN
+                lambda rank, first: (_actor.join, rank, roster if first else None),
+                joined,
+                timeout + _REPORT_WITHIN,
             )
+            self._noting = {rank for rank, each in joined.items() if each.notes_tasks}
         except BaseException as error:
             absent = error.peer if isinstance(error, RendezvousError) else None
             self._release([actor for rank, actor in enumerate(actors) if rank != absent])
             raise
 
     def _run_on_all(
-        self, task_for: Callable[[int], tuple[Any, ...]], results: dict[int, Any], timeout: float
+        self,
+        task_for: Callable[[int, bool], tuple[Any, ...]],
+        results: dict[int, Any],
+        timeout: float,
     ) -> None:
-        """Runs a set-up task on each actor, again and again until it gives a true result."""
+        """Runs a set-up task on each actor, again and again until it gives a true result.
+
+        `task_for` gets the rank, and whether this is the first time.
+        """
         deadline = time.monotonic() + timeout
-        waiting = {self._tell(a, *task_for(rank)): rank for rank, a in enumerate(self._actors)}
+        waiting = {
+            self._tell(a, *task_for(rank, True)): rank for rank, a in enumerate(self._actors)
+        }
         while waiting:
             ready, _ = ray.wait(list(waiting), timeout=max(deadline - time.monotonic(), 0))
             if not ready:
@@ -288,7 +330,7 @@ class Job:
             if result := _set_up_result(ready[0], rank):
                 results[rank] = result
             else:
-                waiting[self._tell(self._actors[rank], *task_for(rank))] = rank
+                waiting[self._tell(self._actors[rank], *task_for(rank, False))] = rank
 
 
 def _cancel(refs: Iterable[Ref]) -> None:

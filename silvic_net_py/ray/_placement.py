@@ -1,16 +1,15 @@
 """Finds room on the cluster for the workers of `run`."""
 
 import contextlib
-import json
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ray
-from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from .._errors import RendezvousError, UsageError
+from . import _compat
 
 Bundle = dict[str, float]
 
@@ -46,7 +45,7 @@ def place(
         strategy = PlacementGroupSchedulingStrategy(placement, -1 if reserved else index)
         actors.append(worker.options(scheduling_strategy=strategy).remote())
         cleanup.callback(ray.kill, actors[-1])
-    asked = [actor.__ray_call__.remote(_node_of) for actor in actors]
+    asked = [_compat.call(actor, _node_of) for actor in actors]
     if ray.wait(asked, num_returns=count, timeout=timeout)[1]:
         raise _not_placed(bundle, count, timeout)
     with contextlib.suppress(ray.exceptions.RayError):  # set-up then names the actor that failed
@@ -111,31 +110,11 @@ def _check_room(bundle: Bundle, count: int) -> None:
     if room >= count:
         return
     if ray.util.client.ray.is_connected():  # only a process on the cluster can ask
-        may_grow = ray.get(ray.remote(num_cpus=0)(_may_grow_to).remote(bundle, count))
+        may_grow = ray.get(ray.remote(num_cpus=0)(_compat.may_grow_to).remote(bundle, count))
     else:
-        may_grow = _may_grow_to(bundle, count)
+        may_grow = _compat.may_grow_to(bundle, count)
     if not may_grow:
         raise UsageError(
             f"the cluster can hold {room} workers of {bundle}, not {count}: lower "
             "num_workers or resources_per_worker, or add nodes"
         )
-
-
-def _may_grow_to(bundle: Bundle, count: int) -> bool:
-    """Whether an autoscaler could add enough, or that is unknown. Ray has no public way to ask."""
-    try:
-        if limits := ray._private.state.state.get_max_resources_from_cluster_config():
-            return all(limits.get(name, 0) >= each * count for name, each in bundle.items())
-        if (node := ray._private.worker._global_node) and node.is_head():
-            return False  # this process started it
-        from ray.autoscaler.v2 import sdk, utils
-
-        if utils.is_autoscaler_v2():
-            state = sdk.get_cluster_resource_state(internal_kv.internal_kv_get_gcs_client())
-            return any(node.instance_id for node in state.node_states)
-        # The older one reports on a fixed cluster too, and makes up a type for each of its nodes.
-        status = json.loads(internal_kv._internal_kv_get("__autoscaling_status") or "{}")
-        kinds = status.get("autoscaler_report", {}).get("active_nodes")
-        return not kinds or not all(kind.startswith("node_") for kind in kinds)
-    except (AttributeError, ImportError):
-        return True

@@ -9,7 +9,7 @@ from ray.exceptions import GetTimeoutError, RayActorError
 from .. import _options
 from .._errors import CollectiveError
 from .._extras import require
-from . import _job
+from . import _compat, _job
 
 require("ray.train", "examples")
 
@@ -40,16 +40,14 @@ class _Backend(Backend):
     """It has nothing to do at shutdown, since Ray Train then ends the workers' processes."""
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        # The first version of Ray Train has an attribute for this, and the second a method.
-        workers = getattr(worker_group, "workers", None) or worker_group.get_workers()
-        actors = [worker.actor for worker in workers]
+        actors = _compat.train_actors(worker_group)
         try:
             _job.Job(backend_config._plan)._form(actors, replaces=None)
         except CollectiveError as error:
             # Ray Train starts over only after Ray's own error for a dead actor.
             if error.peer is not None:
                 with contextlib.suppress(GetTimeoutError):
-                    ray.get(actors[error.peer].__ray_ready__.remote(), timeout=_DEATH_KNOWN_WITHIN)
+                    ray.get(_compat.ping(actors[error.peer]), timeout=_DEATH_KNOWN_WITHIN)
             if isinstance(error.__cause__, RayActorError):
                 raise error.__cause__ from None
             raise

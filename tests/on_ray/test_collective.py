@@ -1,14 +1,18 @@
 """The backend of ray.util.collective, where torch is not installed."""
 
 import os
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import ray
 from actors import Worker
 from collective_calls import every_call
+from ray.experimental import internal_kv
 from ray.util import collective
+from ray.util.collective.types import ReduceOp
 
 import silvic_net_py as sn
 
@@ -108,6 +112,53 @@ def test_a_name_works_again_after_a_crash_during_the_rendezvous_or_in_a_call(thr
 
 
 def test_a_ray_that_is_too_old_gets_a_plain_message(monkeypatch):
-    monkeypatch.delattr(collective, "register_collective_backend")
-    with pytest.raises(sn.UsageError, match=r"from Ray 2\.56 on"):
+    monkeypatch.setattr(ray, "__version__", "2.54.0")
+    monkeypatch.setitem(sys.modules, "ray.util.collective", None)  # which needs torch there
+    with pytest.raises(sn.UsageError, match=r"from Ray 2\.56 on, and this is Ray 2\.54"):
         sn.ray.register_collective()
+
+
+def keys_in_rays_store():
+    return internal_kv._internal_kv_list(b"", namespace=b"silvic-net")
+
+
+def test_two_teams_that_use_one_name_in_turn_stay_apart_and_leave_no_keys(actors):
+    def total(value):
+        collective.allreduce(a := np.array([value]), "teams")
+        collective.destroy_collective_group("teams")
+        return a[0]
+
+    sn.ray.register_collective(actors)
+    before = keys_in_rays_store()
+    for team in (actors[:2], actors[2:]):
+        ray.get(by_rank(team, lambda r: collective.init_collective_group(2, r, "silvic", "teams")))
+    assert keys_in_rays_store() == before
+    totals = {i: actors[i].run.remote(total, value) for i, value in [(0, 1), (3, 200)]}
+    assert ray.wait(list(totals.values()), timeout=0.5)[0] == []
+    totals |= {i: actors[i].run.remote(total, value) for i, value in [(1, 2), (2, 100)]}
+    assert ray.get([totals[i] for i in range(4)]) == [3, 3, 300, 300]
+
+
+def test_threads_that_share_rays_options_each_get_their_own_operator(three):
+    def reduce_often(name, op, rank):
+        results = set()
+        for _ in range(3000):
+            collective.allreduce(a := np.array([rank + 2.0]), name, op)
+            results.add(a[0])
+        return results
+
+    def work(rank):
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1e-6)
+        with ThreadPoolExecutor(2) as threads:
+            results = list(
+                threads.map(reduce_often, names, (ReduceOp.SUM, ReduceOp.MAX), [rank] * 2)
+            )
+        sys.setswitchinterval(interval)
+        for name in names:
+            collective.destroy_collective_group(name)
+        return results
+
+    for name in (names := ("sums", "maxima")):
+        collective.create_collective_group(three[:2], 2, [0, 1], "silvic", name)
+    assert ray.get(by_rank(three[:2], work)) == [[{5}, {3}]] * 2

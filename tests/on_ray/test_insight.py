@@ -35,7 +35,9 @@ def test_a_timeline_shows_a_failure_and_the_odd_ranks_traceback_is_raised(actors
 
     def work():
         group = sn.get_group()
-        group.sendrecv(np.ones(1), group.rank, np.ones(1), group.rank)
+        received = group.recv_async(np.ones(1), group.rank)
+        group.send(np.ones(1), group.rank)
+        received.result()
         the_odd_call(group) if group.rank == 1 else group.allreduce(np.ones(1))
 
     with sn.ray.connect(actors[:3]) as job:
@@ -49,8 +51,8 @@ def test_a_timeline_shows_a_failure_and_the_odd_ranks_traceback_is_raised(actors
         if e["ph"] == "X" and e["pid"] == 1
     ]
     assert own == [
-        ("send(float64[1], dest 1, tag 0)", 1, True),
-        ("recv(float64[1], source 1, tag 0)", 2, True),
+        ("recv(float64[1], source 1, tag 0)", 1, True),
+        ("send(float64[1], dest 1, tag 0)", 2, True),
         ("allreduce(sum, float64[2])", 0, False),
     ]
 

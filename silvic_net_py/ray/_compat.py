@@ -1,0 +1,128 @@
+"""Every private name of Ray that this package uses, and all that differs between its versions."""
+
+import importlib
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.experimental import internal_kv
+
+from .._errors import UsageError
+
+Actor = Any
+Ref = Any
+
+_NAMESPACE = b"silvic-net"
+
+
+def is_actor(value: object) -> bool:
+    """Whether a value is an actor's handle, here or under Ray Client."""
+    return hasattr(value, "__ray_call__") and hasattr(value, "_actor_id")
+
+
+def call(actor: Actor, task: Callable[..., object], *args: object) -> Ref:
+    """Runs a function in any actor. It gets the actor's instance first."""
+    return actor.__ray_call__.remote(task, *args)
+
+
+def ping(actor: Actor) -> Ref:
+    """A task that does nothing."""
+    return actor.__ray_ready__.remote()
+
+
+def actor_id(actor: Actor) -> bytes:
+    """What tells an actor from all others."""
+    return bytes(actor._actor_id.binary())
+
+
+def origin(ref: Ref) -> tuple[bytes, str]:
+    """The ids of the actor and the task that make a ref. Ray Client has no other way to them."""
+    task = ray.TaskID(ref.binary()[: ray.TaskID.size()])
+    return task.actor_id().binary(), task.hex()
+
+
+def is_dead(actor: str) -> bool:
+    """Whether Ray knows that the actor of some id has died."""
+    return bool(ray._private.state.actors(actor).get("State") == "DEAD")
+
+
+def has_exited(driver: str) -> bool:
+    """Whether the Ray job of some id is over."""
+    return any(job["JobID"] == driver and job["IsDead"] for job in ray._private.state.jobs())
+
+
+def train_actors(worker_group: Any) -> list[Actor]:
+    """The first version of Ray Train has an attribute for its workers, and the second a method."""
+    workers = getattr(worker_group, "workers", None) or worker_group.get_workers()
+    return [worker.actor for worker in workers]
+
+
+def read_keys(keys: list[bytes]) -> dict[bytes, bytes]:
+    """Those of some keys that Ray's internal store has."""
+    return dict(internal_kv.internal_kv_get_gcs_client().internal_kv_multi_get(keys, _NAMESPACE))
+
+
+def write_key(key: bytes, value: bytes) -> None:
+    """Puts a key in that store."""
+    internal_kv.internal_kv_get_gcs_client().internal_kv_put(key, value, True, _NAMESPACE)
+
+
+def delete_key(key: bytes) -> None:
+    """Takes a key out of that store."""
+    internal_kv.internal_kv_get_gcs_client().internal_kv_del(key, False, _NAMESPACE)
+
+
+def collective() -> Any:
+    """The module ray.util.collective, if it takes other backends. An older one may not import."""
+    if tuple(map(int, ray.__version__.split(".")[:2])) < (2, 56):
+        raise UsageError(
+            f"ray.util.collective takes other backends from Ray 2.56 on, and this is Ray "
+            f"{ray.__version__}: upgrade it, or use sn.ray.connect"
+        )
+    return importlib.import_module("ray.util.collective")
+
+
+def operator(options: Any) -> str:
+    """The name of the operator that Ray's function has passed to the method that calls this.
+
+    Ray passes it as an attribute of a class, which another thread may have set again by now. The
+    function's own argument is safe from that.
+    """
+    if isinstance(options, type):
+        return str(sys._getframe(2).f_locals.get("op", vars(options)["reduceOp"]).name)
+    return str(options.reduceOp.name) if options else "SUM"
+
+
+def declared_members(name: str) -> dict[int, str]:
+    """The actors' ids by rank, if create_collective_group has made this actor one of a group."""
+    try:
+        info: Any = ray.get(ray.get_actor(f"info_{name}").get_info.remote())
+    except (ValueError, ray.exceptions.RayActorError):
+        return {}
+    actors, _, ranks, *_ = info
+    members = (
+        {rank: actor.hex() for rank, actor in zip(ranks, actors, strict=True)} if actors else {}
+    )
+    return members if ray.get_runtime_context().get_actor_id() in members.values() else {}
+
+
+def may_grow_to(bundle: dict[str, float], count: int) -> bool:
+    """Whether an autoscaler could add enough, or that is unknown. Ray has no public way to ask."""
+    try:
+        if limits := ray._private.state.state.get_max_resources_from_cluster_config():
+            return all(limits.get(name, 0) >= each * count for name, each in bundle.items())
+        if (node := ray._private.worker._global_node) and node.is_head():
+            return False  # this process started it
+        from ray.autoscaler.v2 import sdk, utils
+
+        if utils.is_autoscaler_v2():
+            state = sdk.get_cluster_resource_state(internal_kv.internal_kv_get_gcs_client())
+            return any(node.instance_id for node in state.node_states)
+        # The older one reports on a fixed cluster too, and makes up a type for each of its nodes.
+        status = json.loads(internal_kv._internal_kv_get("__autoscaling_status") or "{}")
+        kinds = status.get("autoscaler_report", {}).get("active_nodes")
+        return not kinds or not all(kind.startswith("node_") for kind in kinds)
+    except (AttributeError, ImportError):
+        return True
