@@ -5,9 +5,10 @@ CORE := silvic_net_py/_core.abi3.so
 CORE_SOURCES := go.mod go.sum pybind/extension.py $(wildcard pybind/shim/*) \
 	$(filter-out %_test.go,$(shell find engine pybind/bridge -name '*.go' -o -name '*.[sh]'))
 GOLANGCI := .tools/golangci-lint
+BESIDE_TORCH := 'ray[train]' accelerate expecttest --group test
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test test-slow test-old-lightgbm test-torch test-arm64 test-arm64-wheel test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
+.PHONY: example test test-slow test-old-lightgbm test-torch test-torchs-own test-arm64 test-arm64-wheel test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
@@ -24,8 +25,14 @@ test-slow: $(CORE) .venv/has-tests
 test-old-lightgbm: $(CORE) .tools/lightgbm-4.3/ready
 	PYTHONPATH="$(CURDIR)" .tools/lightgbm-4.3/bin/python -m pytest tests/with_lightgbm
 
-test-torch: $(CORE) .tools/torch/has-package
-	bench/on-loopback .tools/torch/bin/python -m pytest tests/torch_backend
+# TORCH=torch-2.13 picks the oldest version that is supported.
+TORCH ?= torch
+OWN_TESTS := tests/torch_backend/test_torchs_own.py
+test-torch: $(CORE) .tools/$(TORCH)/has-package
+	bench/on-loopback .tools/$(TORCH)/bin/python -m pytest tests/torch_backend --ignore $(OWN_TESTS)
+
+test-torchs-own: $(CORE) .tools/$(TORCH)/has-package
+	bench/on-loopback .tools/$(TORCH)/bin/python -m pytest $(OWN_TESTS)
 
 # Emulation cannot run the race detector.
 test-arm64: | tools
@@ -141,13 +148,21 @@ $(GOLANGCI):
 	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy mpi4py impi_rt
 	touch $@
 
-.tools/torch/ready: | micromamba
-	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy pip pytorch-cpu
+# The newest torch, as a user gets it.
+.tools/torch/ready:
+	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q 'pip>=25.1'
-	$(@D)/bin/python -m pip install -q 'ray[train]' accelerate expecttest --group test
+	$(@D)/bin/python -m pip install -q torch lightning transformers $(BESIDE_TORCH)
+	touch $@
+
+# This build has no CUDA libraries, which saves gigabytes.
+.tools/torch-2.13/ready: | micromamba
+	$(CONDA_CREATE) -p "$(CURDIR)/$(@D)" python=3.11 numpy pip pytorch-cpu=2.13
+	$(@D)/bin/python -m pip install -q 'pip>=25.1'
+	$(@D)/bin/python -m pip install -q $(BESIDE_TORCH)
 	touch $@
 
 # torch finds the backend through the installed package's entry point.
-.tools/torch/has-package: .tools/torch/ready pyproject.toml
+.tools/%/has-package: .tools/%/ready pyproject.toml
 	$(@D)/bin/python -m pip install -q --no-deps -e .
 	touch $@

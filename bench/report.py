@@ -37,9 +37,10 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = {
         path.stem.rsplit("-", 1)[0]
-        for name in ("openmpi", "mpich", "impi_rt", "mpi4py", "pytorch-cpu")
+        for name in ("openmpi", "mpich", "impi_rt", "mpi4py")
         for path in ROOT.glob(f".tools/*/conda-meta/{name}-[0-9]*.json")
     }
+    packages |= {path.stem for path in ROOT.glob(".tools/torch/lib/*/*/torch-*.dist-info")}
     kernel = platform.release().split("-")[0]
     cpu = model[1] if model else platform.machine()
     return (

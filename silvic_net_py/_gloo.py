@@ -14,7 +14,7 @@ import numpy as np
 
 from ._buffers.arrays import Array, as_array, contiguous, name_of
 from ._errors import MismatchError, UsageError
-from ._group import messages, prepare
+from ._group import messages, objects, prepare
 from ._group.call import Combined, Prepared, Ready
 from ._group.futures import Future
 from ._group.member import Member
@@ -41,9 +41,33 @@ def _prepared(group: Member, make: Callable[..., Ready], *args: object) -> Ready
     except UsageError:
         group._pending.await_collectives()
         call = group._prepare(make, *args)
+    return _shapeless(call)
+
+
+def _shapeless(call: Ready) -> Ready:
     if isinstance(call, Prepared) and (call.source.ndim != 1 or call.target.ndim != 1):
         return Combined([call], _flat(call).submit, lambda _: None)
     return call
+
+
+def then(amend: Callable[[], object], make: Callable[..., Ready], *args: object) -> Ready:
+    """A call whose result is amended once it has come. To later calls, it works on copies."""
+    call = _shapeless(make(*args))
+    parts = [
+        dataclasses.replace(part, source=part.source[...], target=part.target[...], finish=list)
+        for part in (call.parts if isinstance(call, Combined) else [call])
+    ]
+    return Combined(parts, call.submit, lambda sender: (call.result(sender), amend()))
+
+
+def allgather_object(obj: object, use: Callable[[list[Any]], object], group: Member) -> Ready:
+    """An async allgather of an object, which nothing else may hold. `use` gets the result."""
+    parts, queued = objects.dump(group, obj).parts, []
+
+    def submit(_: object, call_id: int) -> None:
+        queued.append(group._queue_gather(call_id, Kind.ALLGATHER_OBJECT, parts))
+
+    return Combined([], submit, lambda _: use(objects.load(group, group._gathered(queued.pop()))))
 
 
 def run(group: Member, make: Callable[..., Ready], *args: object) -> None:
@@ -118,18 +142,17 @@ def gather(outputs: Sequence[Any], a: object, root: int | None, group: Member) -
         return prepare.gather(a, root, None, rank, world)
     sizes = [source.size * world] if len(outputs) == 1 else [source.size] * world
     arrays = _check(outputs, "output", source.dtype, sizes)
-    if len(arrays) == 1 and arrays[0].flags.c_contiguous:
+    in_place = len(arrays) == 1 and arrays[0].flags.c_contiguous
+    if in_place:
         call = prepare.allgather(a, arrays[0].reshape(world, *source.shape), world)
         call.arguments += (outputs[0],)
-        ready: Ready = call
     else:
         call = prepare.allgather(contiguous(source), None, world)
-        ready = _with_buffers(
-            call, [a], outputs, lambda: np.split(call.target.reshape(-1), len(outputs))
-        )
     if root is not None:
         call.kind, call.root = Kind.GATHER, root
-    return ready
+    if in_place:
+        return call
+    return _with_buffers(call, [a], outputs, lambda: np.split(call.target.ravel(), len(outputs)))
 
 
 def scatter(output: object, inputs: Sequence[Any], root: int, group: Member) -> Ready:

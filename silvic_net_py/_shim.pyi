@@ -60,6 +60,12 @@ class Group:
     ) -> bool:
         """Runs a blocking call on many arrays, if all are plain and apart. Tells whether it did."""
 
+    def _queue_gather(self, call_id: int, kind: int, parts: list[Any], /) -> object:
+        """Queues a gather of blocks. Keep the parts and the result until the call is over."""
+
+    def _gathered(self, queued: object, /) -> list[Any]:
+        """The blocks of such a gather, once it has completed."""
+
     def _occupy(self, array: object, use: int, /) -> int:
         """Notes a use of an array's memory, and returns the key that `_vacate` takes once."""
 
@@ -173,3 +179,6 @@ def lightgbm_begin(
 
 def lightgbm_end() -> int:
     """Unties it. Returns the ticket of a callback that failed, or raises what interrupted it."""
+
+def observe(function: Callable[[int], object] | None, /) -> None:
+    """Has a function called before each collective of any group, with the group's handle."""

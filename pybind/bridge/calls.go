@@ -49,7 +49,7 @@ func Start(request int64) (status int64) {
 		gather := gathers.Get().(*gather)
 		call.Parts, call.Allocate = gather.load(r), gather.allocate
 		defer func() {
-			if status == C.SILVIC_DONE { // after a pause the engine still refers to it
+			if status == C.SILVIC_DONE && r.id == 0 { // or else the engine still refers to it
 				gathers.Put(gather)
 			}
 		}()

@@ -103,6 +103,42 @@ PyObject *silvic_gather(PyObject *group, PyObject *args) {
 	return run_on(group, &r, parts, wanted);
 }
 
+// An async gather, whose request the engine writes to until it is over.
+typedef struct {
+	silvic_request request;
+	_Alignas(16) char out[OUT_SIZE];
+} Queued;
+
+static void queued_free(PyObject *capsule) {
+	Queued *queued = PyCapsule_GetPointer(capsule, NULL);
+	if (queued->request.mapped) unmap(queued->request.result);
+	free(queued);
+}
+
+PyObject *silvic_queue_gather(PyObject *group, PyObject *args) {
+	silvic_request r = {.handle = ((Group *)group)->handle};
+	PyObject *list;
+	if (!PyArg_ParseTuple(args, "LbO!", &r.id, &r.kind, &PyList_Type, &list)) return NULL;
+	Queued *queued = malloc(sizeof *queued);
+	if (!queued) return PyErr_NoMemory();
+	r.out = (silvic_span){(uintptr_t)queued->out, OUT_SIZE}, r.spare = (silvic_span){r.out.address, 0};
+	queued->request = r;
+	PyObject *capsule = PyCapsule_New(queued, NULL, queued_free);
+	if (!capsule) return free(queued), NULL;
+	Parts parts;
+	int status = silvic_hold_parts(list, &parts, &queued->request) ? silvic_run_in((Group *)group, &queued->request) : SILVIC_RAISED;
+	silvic_let_go_of_parts(&parts);
+	if (status == SILVIC_DONE) return capsule;
+	silvic_raise(group, &queued->request, status);
+	Py_DECREF(capsule);
+	return NULL;
+}
+
+PyObject *silvic_gathered(PyObject *group, PyObject *capsule) {
+	Queued *queued = PyCapsule_GetPointer(capsule, NULL);
+	return queued ? read_blocks(&queued->request, ((Group *)group)->world_size, VIEWS_IF_LARGE) : NULL;
+}
+
 PyObject *silvic_exchange_object(PyObject *group, PyObject *args) {
 	silvic_request r = {.handle = ((Group *)group)->handle};
 	PyObject *parts;

@@ -41,6 +41,8 @@ static PyMethodDef group_methods[] = {
     {"_exchange", silvic_exchange, METH_VARARGS},
     {"_exchange_object", silvic_exchange_object, METH_VARARGS},
     {"_gather", silvic_gather, METH_VARARGS},
+    {"_queue_gather", silvic_queue_gather, METH_VARARGS},
+    {"_gathered", silvic_gathered, METH_O},
     {"_skip", silvic_skip, METH_NOARGS},
     {0},
 };
@@ -55,6 +57,7 @@ static PyMethodDef functions[] = {
     {"calls_made", silvic_calls_made, METH_NOARGS},
     {"count_call", silvic_count_call, METH_NOARGS},
     {"set_timeout", silvic_set_timeout, METH_O},
+    {"observe", silvic_observe, METH_O},
     {"collect", silvic_collect, METH_O},
     {"describe_arrays", silvic_describe_arrays, METH_VARARGS},
     {"hold_owner", silvic_hold_owner, METH_O},

@@ -72,8 +72,25 @@ int silvic_finish(silvic_request *request, int status) {
 	return status;
 }
 
+static PyObject *observer; // of collectives, or NULL
+
+PyObject *silvic_observe(PyObject *module, PyObject *function) {
+	PyObject *earlier = observer;
+	observer = function == Py_None ? NULL : Py_NewRef(function);
+	Py_XDECREF(earlier);
+	Py_RETURN_NONE;
+}
+
+static int tell_observer(const silvic_request *request) {
+	PyObject *result = PyObject_CallFunction(observer, "L", (long long)request->handle);
+	Py_XDECREF(result);
+	return result != NULL;
+}
+
 int silvic_run(silvic_request *request) {
-	this_thread.calls_made += !request->sends && !request->receives;
+	int is_collective = !request->sends && !request->receives;
+	if (observer && is_collective && !tell_observer(request)) return SILVIC_RAISED;
+	this_thread.calls_made += is_collective;
 	request->timeout = this_thread.timeout;
 	if (!silvic_engine.usable) {
 		Py_XDECREF(PyObject_CallNoArgs(silvic_engine.refuse_fork));

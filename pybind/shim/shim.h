@@ -47,6 +47,7 @@ PyObject *silvic_raise(PyObject *group, const silvic_request *request, int statu
 silvic_span silvic_span_of(const Py_buffer *view);
 PyObject *silvic_calls_made(PyObject *module, PyObject *unused);
 PyObject *silvic_count_call(PyObject *module, PyObject *unused);
+PyObject *silvic_observe(PyObject *module, PyObject *function);
 PyObject *silvic_set_timeout(PyObject *module, PyObject *nanoseconds);
 PyObject *silvic_skip(PyObject *group, PyObject *unused);
 PyObject *silvic_collect(PyObject *module, PyObject *handle);
@@ -76,6 +77,8 @@ PyObject *silvic_occupants(PyObject *group, PyObject *args);
 enum { NO_BLOCKS, COPIES, VIEWS_IF_LARGE, WRITABLE };
 extern PyType_Spec silvic_mapping_spec;
 PyObject *silvic_gather(PyObject *group, PyObject *args);
+PyObject *silvic_queue_gather(PyObject *group, PyObject *args);
+PyObject *silvic_gathered(PyObject *group, PyObject *capsule);
 PyObject *silvic_exchange_object(PyObject *group, PyObject *args);
 
 // arrays.c

@@ -12,7 +12,8 @@ _require("torch.distributed", "torch")
 
 import torch.distributed as _dist  # noqa: E402
 
-from ._backend import ProcessGroup as _ProcessGroup  # noqa: E402
+from ._backend import Backend as _Backend  # noqa: E402
+from ._compat import backend_of as _backend_of  # noqa: E402
 
 __all__ = ["get_group"]
 
@@ -23,9 +24,9 @@ def get_group(process_group: _typing.Any = None) -> _TcpCollective:
     """Returns the group behind a torch process group, or behind the default one."""
     if process_group is None and (process_group := _dist.group.WORLD) is None:
         raise _UsageError('torch has no process group yet: call init_process_group("silvic") first')
-    if not isinstance(process_group, _ProcessGroup):
+    if not isinstance(backend := _backend_of(process_group), _Backend):
         raise _UsageError(
             'that is no process group of the "silvic" backend, or this rank is not in it: '
             f"{process_group!r}"
         )
-    return process_group._group
+    return backend._group

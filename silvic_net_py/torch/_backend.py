@@ -1,10 +1,11 @@
-"""The process group. Each method hands its call to the group, as an async one if torch asks so."""
+"""The backend. Each method hands its call to the group, as an async one if torch asks so."""
 
 import collections
 import contextlib
 import datetime
 import functools
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,10 @@ from .. import _gloo, _options, _shim
 from .._group import many, prepare
 from .._group.collectives import TcpCollective
 from .._group.member import collective
-from ._work import Work, untraced
+from . import _compat, _sparse
+from ._work import Work
+
+_Call = tuple[Any, ...]  # a function that prepares a call, and its arguments
 
 _OPS = ("SUM", "AVG", "PRODUCT", "MAX", "MIN", "BAND", "BOR", "BXOR")
 # What a direct call on a process group may give in place of its options.
@@ -29,6 +33,24 @@ def _op(options: Any, tensor: Any) -> str:
         if op == getattr(dist.ReduceOp, name):
             return _gloo.op_name(name, tensor)
     raise NotImplementedError(f"the silvic backend supports only the operators {', '.join(_OPS)}")
+
+
+def _reduction(op: str, outputs: list[Any], size: int, call: Callable[[str], _Call]) -> _Call:
+    """The core has no mean of integers. Here it is a sum, which is then divided as C would."""
+    if op != "avg" or all(each.is_floating_point() or each.is_complex() for each in outputs):
+        return call(op)
+
+    def divide() -> None:
+        with torch.inference_mode():  # in which Lightning makes the tensors of its metrics
+            for each in outputs:
+                each.div_(size, rounding_mode="trunc")
+
+    return _gloo.then, divide, *call("sum" if outputs[0].dtype != torch.bool else op)
+
+
+def _is_lone_number(tensor: Any) -> bool:
+    """Whether to keep a tensor would keep neither a graph nor a larger tensor's memory."""
+    return bool(tensor.grad_fn is None and tensor.untyped_storage().nbytes() <= 8)
 
 
 def _root(options: Any) -> int:
@@ -50,42 +72,39 @@ def _profiled(method: Callable[..., Work]) -> Callable[..., Work]:
     )
 
     @functools.wraps(method)
-    @untraced
+    @_compat.untraced
     def profiled(*args: Any, **kwargs: Any) -> Work:
         if named := {new: kwargs.pop(old) for old, new in _SHORT_FORMS.items() if old in kwargs}:
             kwargs["opts"] = types.SimpleNamespace(**_DEFAULTS | named)
-        watched = torch.autograd._profiler_enabled()
+        watched = _compat.is_profiling()
         with torch.profiler.record_function(title) if watched else contextlib.nullcontext():
             return method(*args, **kwargs)
 
     return profiled
 
 
-class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
-    """A torch process group over one of ours."""
+class Backend(_compat.Base):  # type: ignore[misc]
+    """Serves torch's calls with a group. It closes that group unless it is the user's."""
 
-    _device_types = (torch.device("cpu"),)
-
-    def __init__(self, group: TcpCollective) -> None:
+    def __init__(self, group: TcpCollective, *, owns: bool = True) -> None:
         super().__init__(group.rank, group.world_size)
-        self._group = group
-        self._name = ""
-        # DDP's join leaves the work of a one-element allreduce with C++ alone, which does not keep
-        # its Python half alive.
+        self._group, self._owns = group, owns
+        # DDP's join leaves the work of an allreduce of one number with C++ alone. Where this is the
+        # whole process group, that does not keep the work's Python half alive.
         self._kept: collections.deque[Work] = collections.deque(maxlen=1024)
+        self._sparse_sums: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
-    def _call(self, options: Any, results: Sequence[Any], *calls: tuple[Any, ...]) -> Work:
-        """Makes calls, each of which is a function that prepares it, and that one's arguments.
-
-        Without torch's options, only an allreduce is async.
-        """
+    def _call(
+        self, options: Any, results: Sequence[Any], *calls: _Call, is_async: bool = False
+    ) -> Work:
+        """Makes calls. `is_async` holds unless torch's options say."""
         timeout = getattr(options, "timeout", None)
         if timeout and (seconds := timeout.total_seconds()) > 0:
             _shim.set_timeout(_options.nanoseconds(_options.seconds("timeout", seconds)))
         if calls and calls[0][0] in (_gloo.gather, _gloo.reduce_scatter):  # as in Gloo
             torch.autograd.graph.increment_version(results)
         try:
-            if getattr(options, "asyncOp", bool(calls) and calls[0][0] is prepare.allreduce):
+            if getattr(options, "asyncOp", is_async):
                 return Work(list(results), [_gloo.queue(self._group, *call) for call in calls])
             for call in calls:
                 _gloo.run(self._group, *call)
@@ -99,43 +118,51 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
         tensor = _only(tensors)
         if tensor.is_sparse:
-            return self._allreduce_sparse(tensor, _op(opts, tensor))
-        work = self._call(opts, [tensor], (prepare.allreduce, tensor, _op(opts, tensor), None))
-        if tensor.numel() == 1:
+            return self._allreduce_sparse(tensor, opts)
+        call = _reduction(
+            _op(opts, tensor),
+            [tensor],
+            self.size(),
+            lambda op: (prepare.allreduce, tensor, op, None),
+        )
+        work = self._call(opts, [tensor], call, is_async=True)
+        if not _compat.IS_BACKEND and _is_lone_number(tensor):
             self._kept.append(work)
         return work
 
-    def _allreduce_sparse(self, tensor: Any, op: str) -> Work:
-        """Adds the ranks' entries in rank order. It is over when it returns."""
-        if op != "sum":
+    allreduce_sparse = allreduce
+
+    def _allreduce_sparse(self, tensor: Any, opts: Any) -> Work:
+        if _op(opts, tensor) != "sum":
             raise NotImplementedError("the silvic backend can only sum sparse tensors")
-        own = tensor.detach().coalesce()
-        parts = self._group.allgather_object(
-            (own.indices(), own.values().clone(), tuple(own.shape))
+        if earlier := self._sparse_sums.get(id(tensor)):
+            earlier.result()
+        add_up = functools.partial(_sparse.add_up, tensor)
+        future = self._sparse_sums[id(tensor)] = _gloo.queue(
+            self._group, _gloo.allgather_object, _sparse.entries(tensor), add_up, self._group
         )
-        if len(shapes := {(shape, values.dtype) for _, values, shape in parts}) > 1:
-            raise ValueError(f"the ranks' sparse tensors differ in shape or dtype: {shapes}")
-        addends = [
-            torch.sparse_coo_tensor(*part, check_invariants=True, is_coalesced=True)
-            for part in parts
-        ]
-        with torch.no_grad():
-            tensor.copy_(functools.reduce(torch.add, addends).coalesce())
-        return Work([tensor])
+        if not getattr(opts, "asyncOp", True):
+            future.result()
+        return Work([tensor], [future])
 
     @_profiled
     @collective
     def allreduce_coalesced(self, tensors: Any, opts: Any = None) -> Work:
-        return self._call(
-            opts, tensors, (many.allreduce, list(tensors), _op(opts, tensors[0]), None)
-        )
+        tensors, op = list(tensors), _op(opts, tensors[0])
+        call = _reduction(op, tensors, self.size(), lambda op: (many.allreduce, tensors, op, None))
+        return self._call(opts, tensors, call)
 
     @_profiled
     @collective
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
-        tensor, place = _only(tensors), (self.rank(), self.size())
-        name = _op(op if isinstance(opts, int) else opts, tensor)
-        return self._call(opts, [tensor], (prepare.reduce, tensor, name, _root(opts), None, *place))
+        tensor, root, place = _only(tensors), _root(opts), (self.rank(), self.size())
+        call = _reduction(
+            _op(op if isinstance(opts, int) else opts, tensor),
+            [tensor],
+            self.size() if root == self.rank() else 1,
+            lambda op: (prepare.reduce, tensor, op, root, None, *place),
+        )
+        return self._call(opts, [tensor], call)
 
     @_profiled
     @collective
@@ -191,6 +218,12 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     @_profiled
     @collective
+    def gather_single(self, output: Any, tensor: Any, opts: Any) -> Work:
+        outputs = [output] if _root(opts) == self.rank() else []
+        return self._call(opts, outputs, (_gloo.gather, outputs, tensor, _root(opts), self._group))
+
+    @_profiled
+    @collective
     def scatter(self, outputs: Any, inputs: Any, opts: Any = 0) -> Work:
         inputs = self._one_for_each_rank(inputs) if _root(opts) == self.rank() else []
         return self._call(
@@ -199,8 +232,13 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             (_gloo.scatter, _only(outputs), inputs, _root(opts), self._group),
         )
 
-    def _reduce_scatter(self, output: Any, inputs: list[Any], opts: Any) -> tuple[Any, ...]:
-        return _gloo.reduce_scatter, output, inputs, _op(opts, output), self._group
+    def _reduce_scatter(self, output: Any, inputs: list[Any], opts: Any) -> _Call:
+        return _reduction(
+            _op(opts, output),
+            [output],
+            self.size(),
+            lambda op: (_gloo.reduce_scatter, output, inputs, op, self._group),
+        )
 
     @_profiled
     @collective
@@ -259,9 +297,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def barrier(self, opts: Any = None) -> Work:
         return self._call(opts, [], (prepare.barrier,))
 
-    def monitored_barrier(
-        self, timeout: datetime.timedelta | None = None, wait_all_ranks: bool = False
-    ) -> None:
+    def monitored_barrier(self, opts: Any = None, wait_all_ranks: bool = False) -> None:
+        timeout = getattr(opts, "timeout", opts)
         self.barrier(types.SimpleNamespace(timeout=timeout, asyncOp=False))
 
     def _message(self, tensors: Any, peer: int | None, tag: int, *, sends: bool) -> Work:
@@ -288,18 +325,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         return self._group.stats().calls
 
     def shutdown(self) -> None:
-        self._group.close()
+        if self._owns:
+            self._group.close()
 
     def abort(self) -> None:
         self._group.abort("torch.distributed aborted it")
 
     def getBackendName(self) -> str:
         return "silvic"
-
-    def _set_group_name(self, name: str) -> None:
-        self._name = name
-
-    def getGroupName(self) -> str:
-        return self._name
-
-    group_name = property(getGroupName)

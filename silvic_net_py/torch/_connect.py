@@ -1,9 +1,10 @@
-"""Forms a group through torch's store."""
+"""Makes the backend of a new process group, as torch asks."""
 
-import datetime
+import functools
 import os
 import socket
 import sys
+import warnings
 from typing import Any
 
 import torch.distributed as dist
@@ -11,8 +12,9 @@ import torch.distributed as dist
 from .._group.collectives import TcpCollective
 from .._group.forming import Listener
 from .._launch import registry
-from .._options import new_token
-from ._backend import ProcessGroup
+from .._native import log
+from . import _compat, _store
+from ._backend import Backend
 
 
 def _listen(store: Any) -> Listener:
@@ -33,16 +35,38 @@ def _listen(store: Any) -> Listener:
         return Listener(probe.getsockname()[0], None, None)
 
 
-def create(store: Any, rank: int, world_size: int, timeout: datetime.timedelta) -> ProcessGroup:
-    """Forms a process group, as torch asks."""
-    # The store may outlive a group, or a whole attempt under torchrun.
-    prefix = f"silvic/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
+def create(request: Any, pg_options: object) -> Backend:
+    """Forms a group through the request's store."""
+    if pg_options is not None:
+        warnings.warn(
+            f"the silvic backend takes no pg_options, and ignores this {type(pg_options).__name__}",
+            stacklevel=2,
+        )
+    store, rank, timeout = request.store, request.group_rank, request.timeout
     with _listen(store) as listener:
-        store.set(f"{prefix}/{rank}", f"{listener.address} {new_token()}")
-        entries = [store.get(f"{prefix}/{r}").decode().split() for r in range(world_size)]
-        addresses, token = [address for address, _ in entries], entries[0][1]
+        addresses, token, keys = (
+            _store.follow(store, rank, listener.address)
+            if rank
+            else _store.lead(store, request.group_size, listener.address, timeout.total_seconds())
+        )
         group = TcpCollective.connect(listener, rank, addresses, token, timeout=timeout)
     registry.unnamed.add(group)
-    store.delete_key(f"{prefix}/{rank}")
-    group.barrier()
-    return ProcessGroup(group)
+    for key in keys:
+        store.delete_key(key)
+    group.barrier()  # so that the store's host outlasts the others' use of it
+    return Backend(group)
+
+
+def replace_gloo() -> None:
+    """Has torch make this backend wherever it is asked for Gloo on CPUs."""
+    _compat.register_as_gloo(_create_for_gloo)
+
+
+def _create_for_gloo(request: Any, pg_options: object) -> Backend:
+    _announce()
+    return create(request, pg_options)
+
+
+@functools.cache
+def _announce() -> None:
+    log.warning("SILVIC_REPLACE_GLOO is set, so silvic-net stands in for Gloo")

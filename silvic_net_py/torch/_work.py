@@ -2,26 +2,15 @@
 
 import concurrent.futures
 import datetime
-import functools
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._errors import CollectiveError
 from .._launch import registry
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def untraced(function: _Function) -> _Function:
-    """Keeps torch.compile out of a function and all that it calls, without importing Dynamo."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    return function
+from ._compat import typed_future, untraced
 
 
 class Work(dist.Work):  # type: ignore[misc]
@@ -86,23 +75,5 @@ class Work(dist.Work):  # type: ignore[misc]
         else:
             over.set_result(None)
         if self._tensors and self._tensors[0].dtype == torch.float16:
-            with _compiling:
-                typed = _typed_future()
-            return typed(outcome, self._tensors)
+            return typed_future(outcome, self._tensors)
         return outcome
-
-
-_compiling = threading.Lock()
-
-
-@functools.cache
-def _typed_future() -> Any:
-    """DDP's built-in float16 hook needs a future of a C++ list, which only TorchScript can make."""
-    return torch.jit.CompilationUnit("""
-def after(first: Future[Any], tensors: List[Tensor]) -> List[Tensor]:
-    torch.jit.wait(first)
-    return tensors
-
-def typed(first: Future[Any], tensors: List[Tensor]) -> Future[List[Tensor]]:
-    return torch.jit.fork(after, first, tensors)
-""").typed

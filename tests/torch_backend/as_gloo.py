@@ -3,6 +3,7 @@
 import datetime
 import tempfile
 import time
+import weakref
 
 import pytest
 import torch
@@ -151,6 +152,8 @@ def async_calls_return_before_the_other_rank_makes_them():
         dist.reduce_scatter_tensor(torch.ones(1), ones, async_op=True),
         dist.broadcast(torch.ones(2), 0, async_op=True),
         dist.barrier(async_op=True),
+        dist.all_reduce(torch.eye(3).to_sparse(), async_op=True),
+        dist.all_reduce(torch.tensor([1]), dist.ReduceOp.AVG, async_op=True),
     ]
     if not dist.get_rank():
         assert not any(work.is_completed() for work in works)
@@ -169,7 +172,7 @@ def later_calls_see_the_results_of_async_ones():
         dist.reduce_scatter_tensor(part, torch.full((100_000,), float(step)), async_op=True)
         dist.all_gather_into_tensor(whole, part, async_op=True)
         dist.all_gather(parts, whole, async_op=True)
-        dist.group.WORLD.barrier(timeout=datetime.timedelta(seconds=30))
+        dist.group.WORLD.barrier(timeout=datetime.timedelta(seconds=30)).wait()
         assert parts[1][-1] == 2 * step
 
 
@@ -190,6 +193,71 @@ def a_calls_own_timeout_holds():
         dist.barrier(group, timeout=datetime.timedelta(seconds=0.5))
 
 
+def a_reduced_loss_and_its_graph_are_let_go():
+    activations = []
+    for async_op in (False, True) * 5:
+        hidden = torch.ones(1000, requires_grad=True) * 2
+        activations.append(weakref.ref(hidden.untyped_storage()))
+        if work := dist.all_reduce((hidden * hidden).sum(), async_op=async_op):
+            work.wait()
+    del hidden, work
+    dist.barrier(async_op=True).wait()
+    assert [each() for each in activations] == [None] * 10
+
+
+def the_mean_of_integers_is_rounded_toward_zero():
+    own, average = torch.tensor([3, -3, 8]) + dist.get_rank(), dist.ReduceOp.AVG
+    dist.all_reduce(whole := own.clone(), average)
+    dist.all_reduce(twice := own.clone(), average, async_op=True)
+    dist.all_reduce(twice, async_op=True).wait()
+    dist.reduce(on_root := own.clone(), 1, average)
+    dist.reduce_scatter_tensor(part := own[:1].clone(), own[:2], average)
+    assert (whole.tolist(), twice.tolist()) == ([3, -2, 8], [6, -4, 16])
+    assert (on_root.tolist(), part.item()) == [([3, -3, 8], 3), ([3, -2, 8], -2)][dist.get_rank()]
+
+
+def sparse_sums_of_any_size_follow_each_other():
+    for rows in (2, 400_000):
+        own = torch.sparse_coo_tensor(
+            torch.arange(dist.get_rank(), rows, 2)[None], torch.ones(rows // 2, 4), (rows, 4)
+        )
+        for work in [dist.all_reduce(own, async_op=True) for _ in range(2)]:
+            work.wait()
+        assert torch.equal(own.to_dense(), torch.full((rows, 4), 2.0))
+
+
+def a_peer_that_has_left_is_a_runtime_error():
+    group = dist.new_group()
+    if dist.get_rank():
+        dist.destroy_process_group(group)
+        return
+    with pytest.raises(RuntimeError, match=r"rank 1 .* closed") as caught:
+        dist.all_reduce(torch.ones(1), group=group)
+    assert caught.value.peer == 1
+
+
+def options_that_mean_nothing_here_are_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="takes no pg_options"):
+        dist.new_group(pg_options=dist.ProcessGroupGloo._Options())
+
+
+def what_torch_keeps_for_real_backends_works_where_it_takes_ours_as_one():
+    group = dist.new_group(backend="cpu:silvic,cuda:gloo")
+    dist.all_reduce(total := torch.ones(1), group=group)
+    assert total == 2 and sn.torch.get_group(group).stats().calls == 2
+    if torch.__version__ < (2, 15):
+        with pytest.raises(ValueError, match="only implemented for GLOO"):
+            dist.monitored_barrier(group)
+        return
+    dist.monitored_barrier(group)
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=7), group)
+    assert sn.torch.get_group(group).timeout == 7
+    if dist.get_rank() == 0:
+        with pytest.raises(sn.CollectiveTimeoutError, match=r"rank 1 .* has not started"):
+            dist.monitored_barrier(group, datetime.timedelta(seconds=0.3))
+    dist.barrier()
+
+
 ON_BOTH = [every_call, compiled, uneven_inputs, fsdp2_with_checkpoints, tensor_parallel]
 ON_BOTH += [pipeline, sparse_gradients, float16_hook]
 ON_OURS = [
@@ -198,6 +266,12 @@ ON_OURS = [
     later_calls_see_the_results_of_async_ones,
     autograd_learns_that_an_output_was_overwritten,
     a_calls_own_timeout_holds,
+    a_reduced_loss_and_its_graph_are_let_go,
+    the_mean_of_integers_is_rounded_toward_zero,
+    sparse_sums_of_any_size_follow_each_other,
+    a_peer_that_has_left_is_a_runtime_error,
+    options_that_mean_nothing_here_are_not_ignored_in_silence,
+    what_torch_keeps_for_real_backends_works_where_it_takes_ours_as_one,
 ]
 
 

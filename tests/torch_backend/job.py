@@ -66,7 +66,7 @@ def main(**init):
     work = dist.all_reduce(torch.ones(1 + dist.get_rank()), async_op=True)
     with pytest.raises(silvic_net_py.MismatchError):
         work.wait()
-    assert not work.is_success()
+    assert work.is_completed()
     with pytest.raises(RuntimeError, match="different calls"):
         failing = dist.new_group()
         dist.all_reduce(

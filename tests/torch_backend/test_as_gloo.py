@@ -17,10 +17,8 @@ def serve(group):
 
 @pytest.fixture(scope="module")
 def pair():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        with Ranks(serve, 2, deadline=150) as ranks:
-            yield ranks
+    with Ranks(serve, 2, deadline=150) as ranks:
+        yield ranks
 
 
 @pytest.mark.parametrize(
@@ -39,5 +37,7 @@ import sys, torch.distributed as dist
 assert "silvic" in dist.Backend.backend_list and "silvic_net_py" not in sys.modules
 assert dist.Backend.default_device_backend_map["cpu"] == "gloo"
 dist.init_process_group("silvic", "file://" + sys.argv[1], rank=0, world_size=1)
-dist.barrier()"""
+dist.barrier()
+assert dist.new_group(backend="cpu:gloo").name() == "gloo"
+"""
     subprocess.run([sys.executable, "-c", program, tmp_path / "store"], cwd=tmp_path, check=True)

@@ -12,19 +12,19 @@ from ranks import raised_by, run
 import silvic_net_py as sn
 import silvic_net_py.torch
 
-AVG = dist.ReduceOp.AVG  # of integers
+BAND = dist.ReduceOp.BAND  # of floats
 
 
 def ones(length=2):
-    return torch.ones(length, dtype=torch.int64)
+    return torch.ones(length)
 
 
 REFUSALS = {
-    "all_reduce, operator": lambda g: dist.all_reduce(ones(), AVG, g),
-    "async all_reduce, operator": lambda g: dist.all_reduce(ones(), AVG, g, async_op=True),
-    "reduce_scatter, operator": lambda g: dist.reduce_scatter(ones(), [ones(), ones()], AVG, g),
+    "all_reduce, operator": lambda g: dist.all_reduce(ones(), BAND, g),
+    "async all_reduce, operator": lambda g: dist.all_reduce(ones(), BAND, g, async_op=True),
+    "reduce_scatter, operator": lambda g: dist.reduce_scatter(ones(), [ones(), ones()], BAND, g),
     "reduce_scatter_tensor, operator": lambda g: dist.reduce_scatter_tensor(
-        ones(1), ones(), AVG, g
+        ones(1), ones(), BAND, g
     ),
     "all_gather, output size": lambda g: dist.all_gather([ones(), ones(3)], ones(), g),
     "all_gather, outputs": lambda g: dist.all_gather([ones()], ones(), g),

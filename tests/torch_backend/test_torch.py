@@ -1,5 +1,4 @@
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,13 +13,6 @@ from test_docs import run_on_ray, samples
 import silvic_net_py as sn
 
 HERE = Path(__file__).parent
-
-
-@pytest.fixture
-def port(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 def torchrun(script, port):
@@ -71,6 +63,21 @@ def test_run_starts_over_when_ddp_loses_a_worker_in_backward(cluster, tmp_path):
         return first
 
     assert sn.ray.run(work, 2, max_failures=1) == [False, False]
+
+
+def test_job_get_names_a_worker_that_dies_inside_ddp(cluster, tmp_path):
+    @ray.remote
+    class Worker:
+        def run(self):
+            import job
+
+            group = sn.get_group()
+            job.backward(group, tmp_path / "store", lambda: group.rank and os._exit(1))
+
+    actors = [Worker.remote() for _ in range(2)]
+    with sn.ray.connect(actors) as job, pytest.raises(sn.PeerLostError) as caught:
+        job.get([actor.run.remote() for actor in actors])
+    assert caught.value.peer == 1
 
 
 def test_a_users_error_releases_ranks_that_wait_in_backward(cluster, tmp_path):

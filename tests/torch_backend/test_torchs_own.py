@@ -4,9 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
-# These assert Gloo's own name or logs. torch refuses monitored_barrier by name.
-ABOUT_GLOO = ("test_get_backend", "test_monitored_barrier")
+# Where we cannot take Gloo's name, these fail for that alone.
+ABOUT_GLOO = ("test_get_backend", "test_monitored_barrier") if torch.__version__ < (2, 15) else ()
 
 
 @pytest.mark.timeout(900)

@@ -16,7 +16,7 @@ from torch.distributed import distributed_c10d
 from torch.testing._internal import common_distributed
 from torch.testing._internal.distributed import distributed_test
 
-import silvic_net_py.torch  # noqa: F401  (so that no rank has to import it)
+from silvic_net_py.torch._connect import replace_gloo
 
 SKIPS = {skip.exit_code for skip in common_distributed.TEST_SKIPS.values()}
 fork = multiprocessing.get_context("fork")
@@ -34,7 +34,10 @@ def run_rank(rank, name, store, backend, log):
 
     os.dup2(log.fileno(), 1)
     os.dup2(log.fileno(), 2)
-    distributed_c10d._new_process_group_helper = swapped
+    if torch.__version__ < (2, 15):
+        distributed_c10d._new_process_group_helper = swapped
+    elif backend == "silvic":
+        replace_gloo()
     torch.set_num_threads(1)
     pipe, _other_end = fork.Pipe()
     Suite._run(rank, name, store, pipe)
