@@ -84,12 +84,11 @@ bench: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/mpich/ready .tools/imp
 bench-network: $(CORE) .venv/has-lint .tools/openmpi/ready .tools/torch/ready
 	tests/network/isolated $(BIN)/python bench/run.py --network $(BENCH)
 
-bench-trainers: $(CORE) .venv/has-examples .tools/torch/ready
+bench-trainers: $(CORE) .venv/has-examples
 	$(BIN)/python bench/binning.py
 	$(BIN)/python bench/binning.py --sockets
 	$(BIN)/python bench/sharding.py
 	$(BIN)/python bench/sharding.py parameters
-	PYTHONPATH="$(CURDIR)" .tools/torch/bin/python bench/stepping.py
 
 clean:
 	rm -rf .venv .tools build dist silvic_net_py/*.so silvic_net_py/_names.py

@@ -1,4 +1,4 @@
-"""A boosting round of LightGBM over us, against one over its own sockets. One rank on each host."""
+"""A boosting round of LightGBM over us, against one over its own sockets."""
 
 import logging
 import math
@@ -56,7 +56,7 @@ def _timer(group: sn.TcpCollective, times: list[float]) -> list[Callable[[Any], 
 
 
 def compare(group: sn.TcpCollective, rounds: int) -> str:
-    """Measures, and returns Markdown."""
+    """Measures with one rank on each host, and returns Markdown."""
     import lightgbm
 
     # Its sockets report their progress whatever the verbosity.
@@ -87,3 +87,35 @@ def compare(group: sn.TcpCollective, rounds: int) -> str:
         *([name, tables.duration(statistics.median(t), "ms")] for name, t in samples.items()),
         ["ours / own sockets", f"{tables.ratio(*samples.values()):.2f}"],
     )
+
+
+def compare_whole_calls(group: sn.TcpCollective, rounds: int) -> str:
+    """The same for whole calls on one host, from the rows to the model."""
+    import lightgbm
+
+    lightgbm.register_logger(logging.getLogger("lightgbm"))
+    x = np.random.default_rng(group.rank).normal(size=(600_000, 30))
+    y = np.sin(x[:, :10]).sum(axis=1) + x[:, 10] * x[:, 11] > 0
+    params = PARAMS | {"num_leaves": 31, "metric": "auc"}
+
+    def seconds(*, ours: bool, validates: bool) -> float:
+        data = lightgbm.Dataset(x[:500_000], y[:500_000])
+        valid = [lightgbm.Dataset(x[500_000:], y[500_000:], data)] if validates else None
+        sockets = own_sockets(group, "127.0.0.1")
+        start = time.perf_counter()
+        if ours:
+            sn.lightgbm.train(group, params, data, 100, valid)
+        else:
+            lightgbm.train(params | sockets, data, 100, valid).free_network()
+        return group.allreduce(time.perf_counter() - start, "max")
+
+    rows = []
+    for name, validates in (("No metric", False), ("AUC on 100,000 more rows a rank", True)):
+        pairs = [
+            [seconds(ours=ours, validates=validates) for ours in (True, False)]
+            for _ in range(rounds)
+        ]
+        times = list(map(list, zip(*pairs, strict=True)))
+        medians = (f"{statistics.median(each):.2f}" for each in times)
+        rows.append([name, *medians, f"{tables.ratio(*times):.2f}"])
+    return tables.markdown(["Seconds", "silvic-net", "LightGBM's own sockets", "ratio"], *rows)

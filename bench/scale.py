@@ -53,16 +53,17 @@ def compare_cpu(base: sn.TcpCollective, rounds: int) -> str:
     )
 
 
-def _resident(field: str) -> int:
+def resident(field: str) -> int:
+    """A figure of this process's memory, in KiB."""
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith(field))
 
 
 def _extra_mebibytes(group: sn.TcpCollective, mebibytes: int) -> float:
     a = np.ones(mebibytes << 17)
-    before = _resident("VmRSS")
+    before = resident("VmRSS")
     group.allreduce(a)
-    return (_resident("VmHWM") - before) / 1024
+    return (resident("VmHWM") - before) / 1024
 
 
 def _as_threads(base: sn.TcpCollective) -> str:
@@ -70,7 +71,7 @@ def _as_threads(base: sn.TcpCollective) -> str:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     before, listeners = (
-        _resident("VmRSS"),
+        resident("VmRSS"),
         [sn.TcpCollective.bind("127.0.0.1") for _ in range(THREADS)],
     )
     addresses = [
@@ -96,7 +97,7 @@ def _as_threads(base: sn.TcpCollective) -> str:
         f"{count:,} ranks, as threads of {PROCESSES} processes over TCP, connect in "
         f"{connecting:.1f} s, and reduce one number in {reducing:.2f} s.\n"
         f"Each takes {len(os.listdir('/proc/self/fd')) / THREADS:.0f} descriptors and "
-        f"{(_resident('VmHWM') - before) / 1024 / THREADS:.2f} MiB."
+        f"{(resident('VmHWM') - before) / 1024 / THREADS:.2f} MiB."
     )
 
 

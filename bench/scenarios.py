@@ -71,6 +71,15 @@ ON_ONE_HOST: list[Scenario] = [
     *on_both("ping-pong", "a round trip of messages", 2, PING_PONG, mpich(), INTEL_SHARED),
     Program("pending", "2 ranks, many pending receives", pending.compare, None, rounds=7),
     Program("list", "2 ranks, a list of small arrays", lists.compare, None, rounds=15),
+    Program(
+        "lightgbm-2",
+        "2 ranks of 500,000 rows by 30 features, 100 rounds of LightGBM",
+        boosting.compare_whole_calls,
+        None,
+        rounds=3,
+    ),
+    Program("torch-2", "2 ranks, a step of PyTorch", stepping.on_one_host, None, 9, home="torch"),
+    Standalone("torch-memory", "2 ranks, memory after calls of PyTorch", stepping.memory),
     *on_both("gap", "with 1 ms of computing between calls", 2, GAPS),
     *(
         scenario

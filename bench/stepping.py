@@ -1,15 +1,20 @@
 """A training step of DDP and one of FSDP2, on our backend and on Gloo."""
 
 import os
+import subprocess
+import tempfile
 import time
 from typing import Any
 
 import network
+import scale
 import tables
+from contenders import ROOT
 
 import silvic_net_py as sn
 
 STEPS = 20
+CALLS = (100, 3000, 10_000)
 
 
 def _model(kind: str, width: int, process_group: Any) -> Any:
@@ -65,5 +70,39 @@ def compare(group: sn.TcpCollective, rounds: int, on_loopback: bool = False) -> 
     return tables.markdown(["ms a step", "silvic-net", "Gloo", "ours / Gloo"], *rows)
 
 
+def on_one_host(group: sn.TcpCollective, rounds: int) -> str:
+    """The same through loopback and shared memory."""
+    return compare(group, rounds, on_loopback=True)
+
+
+def _resident_after_calls(group: sn.TcpCollective, backend: str, store: str) -> list[str]:
+    import torch
+    import torch.distributed as dist
+
+    import silvic_net_py.torch  # noqa: F401
+
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["SILVIC_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group(backend, f"file://{store}", rank=group.rank, world_size=2)
+    weights, cells = torch.ones(100_000, requires_grad=True), []
+    for call in range(1, 10_001):
+        dist.all_reduce((weights * 2).square().sum(), async_op=True).wait()
+        if call in CALLS:
+            cells.append(f"{scale.resident('VmRSS') / 1024:.0f}")
+    dist.destroy_process_group()
+    return cells
+
+
+def memory() -> str:
+    """A rank's memory as it reduces losses that have graphs. It runs in torch's interpreter."""
+    python, variables = ROOT / ".tools/torch/bin/python", {"PYTHONPATH": str(ROOT)}
+    return subprocess.check_output([python, __file__], env=os.environ | variables, text=True)
+
+
 if __name__ == "__main__":
-    print(sn.spawn(compare, 2, args=(9, True))[0])
+    with tempfile.TemporaryDirectory() as folder:
+        by_backend = [
+            [name, *sn.spawn(_resident_after_calls, 2, args=(name, f"{folder}/{name}"))[0]]
+            for name in ("silvic", "gloo")
+        ]
+    print(tables.markdown(["MiB after", *(f"{n:,} calls" for n in CALLS)], *by_backend), end="")

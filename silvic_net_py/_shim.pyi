@@ -182,3 +182,14 @@ def lightgbm_end() -> int:
 
 def observe(function: Callable[[int], object] | None, /) -> None:
     """Has a function called before each collective of any group, with the group's handle."""
+
+def walk_trees(
+    matrix: tuple[int, ...],
+    rows: int,
+    block: int,
+    trees: tuple[int, ...],
+    counts: int,
+    scores: int,
+    /,
+) -> None:
+    """Sends rows down trees. It takes arrays by their addresses, in the order that trees.c has."""

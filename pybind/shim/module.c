@@ -64,6 +64,7 @@ static PyMethodDef functions[] = {
     {"with_fast_path", silvic_with_fast_path, METH_VARARGS},
     {"lightgbm_begin", silvic_lightgbm_begin, METH_VARARGS},
     {"lightgbm_end", silvic_lightgbm_end, METH_NOARGS},
+    {"walk_trees", silvic_walk_trees, METH_VARARGS},
     {0},
 };
 

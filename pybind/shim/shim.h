@@ -111,4 +111,5 @@ PyObject *silvic_with_fast_path(PyObject *module, PyObject *args);
 
 // lightgbm.c
 PyObject *silvic_lightgbm_begin(PyObject *module, PyObject *args);
+PyObject *silvic_walk_trees(PyObject *module, PyObject *args);
 PyObject *silvic_lightgbm_end(PyObject *module, PyObject *unused);

@@ -4,7 +4,8 @@ from .._extras import require as _require
 
 _require("lightgbm", "lightgbm")
 
+from ._cv import cv  # noqa: E402
 from ._fit import fit  # noqa: E402
 from ._train import train  # noqa: E402
 
-__all__ = ["fit", "train"]
+__all__ = ["cv", "fit", "train"]

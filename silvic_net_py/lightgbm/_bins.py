@@ -5,12 +5,12 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from lightgbm.basic import _LIB, _param_dict_to_str, _safe_call  # type: ignore[attr-defined]
 from scipy import sparse
 
 from .._buffers import Array
 from .._group.collectives import TcpCollective
-from . import _checks, _network
+from . import _checks, _compat, _network
+from ._compat import pointer
 from ._shard import Columns, Survey
 from ._table import CELLS_A_CHUNK, Matrix, Table
 
@@ -22,16 +22,13 @@ _NEED_ONE_PROCESS = ("max_bin_by_feature", "forcedbins_filename", "monotone_cons
 Column = tuple[Array, Array]  # the values of a sample that are not zero, and their rows
 
 
-def _pointer(array: Array) -> ctypes.c_void_p:
-    return ctypes.c_void_p(array.ctypes.data)
-
-
 class Builder:
     """A Dataset's handle, which takes rows in any order until it is finished."""
 
     def __init__(self, dataset: Any, handle: ctypes.c_void_p) -> None:
-        self._handle = dataset._free_handle()._handle = handle
-        _safe_call(_LIB.LGBM_DatasetSetWaitForManualFinish(handle, 1))
+        self._handle = handle
+        _compat.adopt(dataset, handle)
+        _compat.call("DatasetSetWaitForManualFinish", handle, 1)
 
     def push(self, first_row: int, rows: Matrix) -> None:
         """Bins some consecutive rows."""
@@ -40,29 +37,28 @@ class Builder:
         if not sparse.issparse(rows):
             rows = np.ascontiguousarray(rows)
             kind = _FLOAT64 if rows.dtype == np.float64 else _FLOAT32
-            _safe_call(
-                _LIB.LGBM_DatasetPushRows(
-                    self._handle, _pointer(rows), kind, *rows.shape, first_row
-                )
+            _compat.call(
+                "DatasetPushRows", self._handle, pointer(rows), kind, *rows.shape, first_row
             )
             return
         starts, columns = rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False)
-        arrays = _pointer(starts), _INT64, _pointer(columns), _pointer(rows.data), _FLOAT64
+        arrays = pointer(starts), _INT64, pointer(columns), pointer(rows.data), _FLOAT64
         sizes = map(ctypes.c_int64, (len(starts), rows.nnz, rows.shape[1], first_row))
-        _safe_call(_LIB.LGBM_DatasetPushRowsByCSR(self._handle, *arrays, *sizes))
+        _compat.call("DatasetPushRowsByCSR", self._handle, *arrays, *sizes)
 
     def finish(self) -> None:
         """Follows the last row."""
-        _safe_call(_LIB.LGBM_DatasetMarkFinished(self._handle))
+        _compat.call("DatasetMarkFinished", self._handle)
 
 
 def like(dataset: Any, reference: Any, rows: int) -> Builder:
     """Starts a Dataset with the bins of another, which must have no weights or groups yet."""
     handle = ctypes.c_void_p()
-    _safe_call(
-        _LIB.LGBM_DatasetCreateByReference(
-            reference._handle, ctypes.c_int64(rows), ctypes.byref(handle)
-        )
+    _compat.call(
+        "DatasetCreateByReference",
+        _compat.handle(reference),
+        ctypes.c_int64(rows),
+        ctypes.byref(handle),
     )
     return Builder(dataset, handle)
 
@@ -77,7 +73,7 @@ def from_all_ranks(
     params: _checks.Params,
 ) -> Builder:
     """Starts a Dataset of so many rows, with bins from a sample of all ranks' tables."""
-    text, total = _param_dict_to_str(params).encode(), sum(survey.rows for survey in surveys)
+    text, total = _compat.parameter_text(params), sum(survey.rows for survey in surveys)
     chosen = _choose_rows(total, text)
     own = chosen - sum(survey.rows for survey in surveys[: group.rank])
     parts = [
@@ -95,20 +91,18 @@ def from_all_ranks(
     counts, handle = np.array([len(column[0]) for column in sample], np.int32), ctypes.c_void_p()
     alone = any(_checks.is_set(params.get(name)) for name in _NEED_ONE_PROCESS)
     with contextlib.nullcontext() if alone else _network.over(group):
-        arrays = _pointer(values), _pointer(places), len(sample), _pointer(counts)
+        arrays = pointer(values), pointer(places), len(sample), pointer(counts)
         sizes = len(chosen), rows, ctypes.c_int64(total)
-        _safe_call(
-            _LIB.LGBM_DatasetCreateFromSampledColumn(*arrays, *sizes, text, ctypes.byref(handle))
-        )
+        _compat.call("DatasetCreateFromSampledColumn", *arrays, *sizes, text, ctypes.byref(handle))
     return Builder(dataset, handle)
 
 
 def _choose_rows(total: int, params: bytes) -> Array:
     """The rows that one process would sample, by their numbers over all ranks."""
     count = ctypes.c_int32()
-    _safe_call(_LIB.LGBM_GetSampleCount(total, params, ctypes.byref(count)))
+    _compat.call("GetSampleCount", total, params, ctypes.byref(count))
     chosen = np.empty(count.value, np.int32)
-    _safe_call(_LIB.LGBM_SampleIndices(total, params, _pointer(chosen), ctypes.byref(count)))
+    _compat.call("SampleIndices", total, params, pointer(chosen), ctypes.byref(count))
     return np.sort(chosen[: count.value])
 
 

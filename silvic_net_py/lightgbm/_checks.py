@@ -2,16 +2,14 @@
 
 import contextlib
 import hashlib
-import math
-import numbers
 from collections.abc import Iterator
 from typing import Any
 
 import lightgbm
-from lightgbm.basic import _ConfigAliases
 
 from .._errors import UsageError, summarize
 from .._group.collectives import TcpCollective
+from . import _compat
 
 Params = dict[str, Any]
 
@@ -47,32 +45,36 @@ def is_set(value: object) -> bool:
 
 
 def by_main_name(params: Params) -> Params:
-    """Spells each parameter by its main name. As in LightGBM, that name wins over an alias."""
-    aliases = _ConfigAliases._get_all_param_aliases()
-    main = {alias: name for name, spellings in aliases.items() for alias in spellings}
+    """Spells each parameter by its main name, with the value that LightGBM would pick."""
+    spellings = {key: _compat.spellings().get(key.strip(), (key, 0)) for key in params}
     named: Params = {}
-    for key, value in params.items():
-        name = main.get(key, key)
+    for key, (name, _) in sorted(spellings.items(), key=lambda item: item[1][1]):
+        if (value := params[key]) is None or name in named:
+            continue
         if name in _REFUSED and is_set(value):
             raise UsageError(f"{key} cannot be used here: {_REFUSED[name]}")
-        if value is not None and (key == name or name not in named):
-            # The order of a set differs from one process to the next.
-            named[name] = sorted(value) if isinstance(value, set) else value
+        # The order of a set differs from one process to the next.
+        named[name] = sorted(value) if isinstance(value, set) else value
     return named
+
+
+def word(params: Params, name: str, default: str) -> str:
+    """A parameter that is a word, however it is typed."""
+    return str(params.get(name, default)).strip().lower()
 
 
 def distributed(params: Params, world_size: int) -> Params:
     """The parameters to train with."""
     named = {name: value for name, value in by_main_name(params).items() if name not in _REFUSED}
-    learner = str(named.get("tree_learner", "data")).lower()
+    learner = word(named, "tree_learner", "data")
     if learner not in _LEARNERS:
         raise UsageError(f'tree_learner must be "data" or "voting", not "{learner}"')
     if int(named.get("num_machines", world_size)) != world_size:
         raise UsageError(f"num_machines is not the group's size, {world_size}: leave it out")
-    if str(named.get("device_type", "cpu")).lower() != "cpu":
+    if word(named, "device_type", "cpu") != "cpu":
         raise UsageError('device_type must be "cpu"')
     if world_size > 1:
-        named |= _within_limits(named)
+        named |= within_limits(named)
     return named | {
         "tree_learner": _LEARNERS[learner],
         "num_machines": world_size,
@@ -80,7 +82,7 @@ def distributed(params: Params, world_size: int) -> Params:
     }
 
 
-def _within_limits(params: Params) -> Params:
+def within_limits(params: Params) -> Params:
     """Changes for the values that LightGBM's distributed training cannot take."""
     if is_set(params.get("interaction_constraints")):
         raise UsageError(
@@ -94,22 +96,6 @@ def _within_limits(params: Params) -> Params:
     if int(params.get("max_cat_threshold", 0)) > _MOST_CATEGORIES_IN_A_SPLIT:
         changes["max_cat_threshold"] = _MOST_CATEGORIES_IN_A_SPLIT
     return changes
-
-
-class KeepWithinLimits:
-    """A callback that checks what `lightgbm.reset_parameter` has set, before each round."""
-
-    def __init__(self, params: Params) -> None:
-        self.before_iteration, self.order = True, math.inf
-        self._checked = dict(params)
-
-    def __call__(self, env: Any) -> None:
-        for key, value in list(env.params.items()):
-            if value is not self._checked.get(key) and isinstance(value, numbers.Real):
-                for limit in _within_limits(by_main_name({key: value})).values():
-                    env.model.reset_parameter({key: limit})
-                    env.params[key] = limit
-        self._checked = dict(env.params)
 
 
 def objective(params: Params) -> str:
@@ -128,9 +114,15 @@ def describe_params(params: Params) -> Params:
     }
 
 
-def patience(callbacks: list[Any]) -> list[int]:
-    """The rounds that each early-stopping callback waits. Other callbacks may differ by rank."""
-    return [c.stopping_rounds for c in callbacks if hasattr(c, "stopping_rounds")]
+def stops_early(callback: object) -> bool:
+    """Whether a callback is LightGBM's early stopping. Others may differ by rank."""
+    return hasattr(callback, "stopping_rounds")
+
+
+def describe_stopping(callbacks: list[Any]) -> list[object]:
+    """What decides the last round."""
+    settings = "stopping_rounds", "min_delta", "first_metric_only"
+    return [{s: getattr(c, s, None) for s in settings} for c in callbacks if stops_early(c)]
 
 
 def fingerprint(model: lightgbm.Booster | None) -> str | None:
@@ -162,6 +154,20 @@ def agree(group: TcpCollective, facts: Params | str) -> None:
                     f"the ranks differ in {name}: rank {values[0][0]} has {values[0][1]:.200}, "
                     f"and rank {rank} {other:.200}"
                 )
+
+
+@contextlib.contextmanager
+def agreeing(group: TcpCollective) -> Iterator[Params]:
+    """Has the ranks `agree` on the facts that a block collects, or hear of the error it raises."""
+    if not isinstance(group, TcpCollective):
+        raise TypeError(f"the first argument must be a group, not a {type(group).__name__}")
+    facts: Params = {}
+    try:
+        yield facts
+    except Exception as error:
+        agree(group, str(error) if isinstance(error, UsageError) else summarize(error))
+    else:
+        agree(group, facts)
 
 
 def for_predict(params: Params) -> Params:

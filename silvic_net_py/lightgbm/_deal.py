@@ -82,8 +82,6 @@ class Deal:
 
         hands = _exchange(group, [hand(rank) for rank in range(world)])
         self._next_rows = np.cumsum([0, *(len(h["label"]) for h in hands)])[:-1].tolist()
-        if any("weight" in h for h in hands):
-            hands = [{"weight": np.ones_like(h["label"])} | h for h in hands]
         names = {name for h in hands for name in h}
         self.fields = Fields(**{n: np.concatenate([h[n] for h in hands if n in h]) for n in names})
         if any(group.allgather_object(_lacks(self.fields, objective := _checks.objective(params)))):

@@ -19,20 +19,11 @@ from .._buffers import Array
 from .._errors import UsageError, summarize
 from .._group.collectives import TcpCollective
 from .._group.member import collective
-from . import _checks
+from . import _checks, _compat
 from ._train import train
 
 _Estimator = TypeVar("_Estimator")
 
-# Each function of lightgbm.sklearn that is redirected, with the method of _Fit that stands in.
-_STAND_INS = {
-    "train": "train",
-    "_LGBMLabelEncoder": "label_encoder",
-    "_LGBMComputeSampleWeight": "class_weights",
-    "_LGBMCheckSampleWeight": "check_weights",
-    "_LGBMValidateData": "check_data",
-    "_LGBMCheckXY": "check_data",  # before LightGBM 4.6
-}
 _current: contextvars.ContextVar["_Fit | None"] = contextvars.ContextVar("fit", default=None)
 
 
@@ -44,19 +35,13 @@ def fit(
 
     `kwargs` are those of the estimator's own `fit`, such as a ranker's `group`.
     """
-    if not isinstance(group, TcpCollective):
-        raise TypeError(f"the first argument must be a group, not a {type(group).__name__}")
     model: Any = estimator
-    facts: _checks.Params | str
-    try:
+    with _checks.agreeing(group) as facts:
         if not isinstance(model, lightgbm.LGBMModel):
             raise UsageError(f"estimator must be one of LightGBM's, not a {type(model).__name__}")
         inspect.signature(model.fit).bind(X, y, **kwargs)
-        facts = {"the estimator": type(model).__name__, "class_weight": model.class_weight}
+        facts |= {"the estimator": type(model).__name__, "class_weight": model.class_weight}
         facts |= {"eval_class_weight": kwargs.get("eval_class_weight")}
-    except Exception as error:
-        facts = str(error) if isinstance(error, UsageError) else summarize(error)
-    _checks.agree(group, facts)
     _redirect()
     this = _Fit(group)
     token = _current.set(this)
@@ -81,9 +66,8 @@ def _redirect() -> None:
 
         return either
 
-    for name, method in _STAND_INS.items():
-        if stock := getattr(lightgbm.sklearn, name, None):
-            setattr(lightgbm.sklearn, name, redirected(stock, method))
+    for name, method in _compat.IN_FIT.items():
+        setattr(lightgbm.sklearn, name, redirected(getattr(lightgbm.sklearn, name), method))
 
 
 class _Fit:

@@ -1,6 +1,7 @@
 """One rank's part of a data set, and what all ranks know of each other's."""
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from .._buffers import Array
 from .._errors import UsageError
-from . import _checks
+from . import _checks, _compat
 from ._table import Categories, Table
 
 
@@ -23,6 +24,21 @@ class Fields:
     init_score: Array | None = None  # with a column for each class
     position: Array | None = None
     group: Array | None = None  # the rows in each query
+
+    def only(self, chosen: Array) -> "Fields":
+        """Those of some rows, whose numbers are sorted."""
+        kept = {n: v[chosen] for n, v in vars(self).items() if v is not None and n != "group"}
+        if self.group is not None:
+            queries = np.searchsorted(np.cumsum(self.group), chosen, "right")
+            kept["group"] = np.unique(queries, return_counts=True)[1].astype(np.int32)
+        return Fields(**kept)
+
+    @staticmethod
+    def joined(parts: list["Fields"]) -> "Fields":
+        """Those of all rows."""
+        filled = [vars(part) for part in parts if len(part.label)]
+        names = [name for name, values in filled[0].items() if values is not None]
+        return Fields(**{name: np.concatenate([part[name] for part in filled]) for name in names})
 
 
 @dataclasses.dataclass
@@ -38,6 +54,7 @@ class Survey:
     has_values: set[int]  # the columns, among those that have no categories here
     is_sparse: bool
     is_pandas: bool
+    weighs_rows: bool  # some weight is not 1
 
 
 class Shard:
@@ -58,11 +75,19 @@ class Shard:
             )
         self.name = name
         self.dataset: Any = dataset
+        self._data: Any = dataset.data
         try:
             self.table = Table(dataset.data)
-            self.fields = _read_fields(dataset, self.table.rows)
+            self.fields = read_fields(dataset, self.table.rows)
         except UsageError as error:
             raise UsageError(f"{name} {error}") from None
+
+    def only(self, name: str, chosen: Array) -> "Shard":
+        """Some of the rows, whose numbers are sorted, in a Dataset of their own."""
+        shard = copy.copy(self)
+        shard.name, shard.dataset = name, lightgbm.Dataset(None)
+        shard.table, shard.fields = self.table.only(chosen), self.fields.only(chosen)
+        return shard
 
     def facts(self) -> _checks.Params:
         """What the ranks' shards must have in common. One with no rows says nothing of its data."""
@@ -70,7 +95,7 @@ class Shard:
             "number of columns": self.table.columns,
             "column names": self.table.names,
         }
-        for name in ("init_score", "position", "group"):
+        for name in ("weight", "init_score", "position", "group"):
             given = getattr(self.fields, name)
             facts[f"use of {name}"] = given is not None and (given.shape[1:] or True)
         facts = facts if self.table.rows else dict.fromkeys(facts, ...)
@@ -82,7 +107,7 @@ class Shard:
 
     def survey(self) -> Survey:
         """This rank's own."""
-        t, group, data = self.table, self.fields.group, self.dataset.data
+        t, group, data = self.table, self.fields.group, self._data
         filled = (
             set(np.flatnonzero(data.count()).tolist())
             if hasattr(data, "iloc")
@@ -99,24 +124,36 @@ class Shard:
             filled - set(t.categories),
             t.is_sparse,
             hasattr(data, "iloc"),
+            self.fields.weight is not None and bool((self.fields.weight != 1).any()),
         )
 
 
-def _read_fields(dataset: Any, rows: int) -> Fields:
+def _field(dataset: Any, name: str) -> Any:
+    """A constructed Dataset trains on its own copy of a field, which `set_field` changes."""
+    if name == "init_score" and _compat.has_scores_of_a_model(dataset):
+        return None
+    if _compat.handle(dataset) is None:
+        return getattr(dataset, name)
+    values = dataset.get_field(name)
+    return np.diff(values) if name == "group" and values is not None else values
+
+
+def read_fields(dataset: Any, rows: int) -> Fields:
+    """Checks the fields of a Dataset of so many rows."""
     if not rows:
         return Fields(np.empty(0, np.float32))
-    if dataset.label is None:
+    if (label := _field(dataset, "label")) is None:
         raise UsageError("has no label")
-    fields = Fields(np.asarray(dataset.label, np.float32).ravel())
+    fields = Fields(np.asarray(label, np.float32).ravel())
     for name, dtype in (("weight", np.float32), ("position", np.int32), ("group", np.int32)):
-        if (given := getattr(dataset, name)) is not None:
+        if (given := _field(dataset, name)) is not None:
             setattr(fields, name, np.asarray(given, dtype).ravel())
     # LightGBM does this to its copy, and sums over all ranks must be of the same values.
     fields.label = np.nan_to_num(fields.label, posinf=1e38, neginf=-1e38)
     if fields.weight is not None:
         fields.weight = np.nan_to_num(fields.weight, posinf=1e38, neginf=-1e38)
-    if dataset.init_score is not None:
-        scores = np.asarray(dataset.init_score, np.float64)
+    if (given := _field(dataset, "init_score")) is not None:
+        scores = np.asarray(given, np.float64)
         by_class = scores.ndim == 1 and not len(scores) % rows
         fields.init_score = scores.reshape(rows, -1, order="F") if by_class else scores
     for name, values in vars(fields).items():

@@ -1,5 +1,6 @@
 """Reads a shard's features, of any kind that LightGBM takes, as matrices of some rows each."""
 
+import copy
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from .._buffers import Array
 from .._errors import UsageError
+from . import _compat
 
 Matrix = Any  # a NumPy array of floats, or a SciPy CSR matrix
 Categories = dict[int, list[Any]]  # of each pandas column that has them, by its position
@@ -24,6 +26,7 @@ class Table:
         self.names: list[str] | None = None
         self.categories: Categories = {}
         self.ordered: set[int] = set()
+        self._chosen: Array | None = None
         self.is_sparse = sparse.issparse(data)
         if isinstance(data, str | os.PathLike):
             raise UsageError("is a file: load this rank's shard into memory")
@@ -48,6 +51,12 @@ class Table:
             if library == "pandas" and dtype == "category":
                 self.categories[i] = list(dtype.categories)
                 self.ordered |= {i} if dtype.ordered else set()
+            elif library == "pandas" and not _compat.takes_pandas_dtype(dtype):
+                if not _is_null(frame, i, library):
+                    raise UsageError(
+                        f"has {dtype} in the column {(self.names or [])[i]!r}, where LightGBM "
+                        "takes NumPy's numbers: convert it with astype, to those or to a category"
+                    )
             elif not str(dtype).lower().removeprefix("sparse[").startswith(
                 _NUMERIC
             ) and not _is_null(frame, i, library):
@@ -56,8 +65,28 @@ class Table:
                     "numbers: convert it to integer codes, or to a pandas category"
                 )
 
+    def only(self, chosen: Array) -> "Table":
+        """A table of some of these rows, whose numbers are sorted."""
+        table = copy.copy(self)
+        table._chosen, table.rows = chosen, len(chosen)
+        return table
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether all rows are there already, which those of a Sequence need not be."""
+        return not any(isinstance(part, lightgbm.Sequence) for part in self._parts)
+
     def chunks(self, categories: Categories) -> Iterator[tuple[int, Matrix]]:
         """Yields the rows in order, each chunk with the number of its first."""
+        for first, chunk in self._all_chunks(categories):
+            if self._chosen is None:
+                yield first, chunk
+                continue
+            start, end = np.searchsorted(self._chosen, [first, first + chunk.shape[0]]).tolist()
+            if start < end:
+                yield start, chunk[self._chosen[start:end] - first]
+
+    def _all_chunks(self, categories: Categories) -> Iterator[tuple[int, Matrix]]:
         first = 0
         for part in self._parts:
             rows = _shape(part)[0]
@@ -68,6 +97,17 @@ class Table:
             for start in range(0, rows, step):
                 yield first + start, _read(part, start, min(start + step, rows), categories)
             first += rows
+
+
+class Rows:
+    """A table's chunks, to be read more than once. It can keep those that had to be converted."""
+
+    def __init__(self, table: Table, categories: Categories, *, keep: bool) -> None:
+        self._table, self._categories, self.count = table, categories, table.rows
+        self._kept = list(table.chunks(categories)) if keep and table.is_in_memory else None
+
+    def __iter__(self) -> Iterator[tuple[int, Matrix]]:
+        return iter(self._kept or self._table.chunks(self._categories))
 
 
 _NUMERIC = ("int8", "int16", "int32", "int64", "uint", "float", "halffloat", "double", "bool")

@@ -1,17 +1,20 @@
 """`lightgbm.train`, over a group."""
 
+import collections
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import lightgbm
 
-from .._errors import UsageError, summarize
+from .._errors import UsageError
 from .._group.collectives import TcpCollective
 from .._group.member import collective
-from . import _checks, _counts, _metrics, _network, _start
-from ._datasets import Datasets
+from . import _checks, _model, _request
+from ._compat import Result
+from ._rounds import Progress, Rounds
 from ._shard import Shard
+from ._training import Training
 
 
 @collective
@@ -32,66 +35,43 @@ def train(
     The arguments after `group` are those of `lightgbm.train`. The bins, the starting score and the
     metrics that callbacks see are those of all rows.
     """
-    if not isinstance(group, TcpCollective):
-        raise TypeError(f"the first argument must be a group, not a {type(group).__name__}")
-    facts: _checks.Params | str
-    try:
+    with _checks.agreeing(group) as facts:
         if keep_training_booster:
             raise UsageError("keep_training_booster would go on without the group: use init_model")
-        params = _checks.distributed(params, group.world_size)
-        facts = _checks.describe_params(params)
-        facts |= {"num_boost_round": num_boost_round, "valid_names": valid_names}
-        own_callbacks = list(callbacks or [])
-        facts |= {"early stopping": _checks.patience(own_callbacks)}
-        model = (
-            lightgbm.Booster(model_file=init_model)
-            if isinstance(init_model, str | Path)
-            else init_model
+        request = _request.read(
+            group.world_size, params, train_set, num_boost_round, feval, init_model, callbacks
         )
-        facts |= {"init_model": _checks.fingerprint(model)}
-        shard = Shard("train_set", train_set, None)
-        measured = _measured(shard, valid_sets, valid_names)
-        shards = list(dict.fromkeys([shard, *measured.values()]))
+        measured = _measured(request.shard, valid_sets, valid_names)
+        shards = list(dict.fromkeys([request.shard, *measured.values()]))
+        facts |= request.facts()
         facts |= {"valid_sets": {name: shards.index(each) for name, each in measured.items()}}
         for each in shards:
             facts |= each.facts()
-    except Exception as error:
-        facts = str(error) if isinstance(error, UsageError) else summarize(error)
-    _checks.agree(group, facts)
+    setup = request.set_up(group, shards)
+    with _checks.aborting(group), setup.datasets.in_use():
+        progress = Progress()
+        surveys = setup.datasets.surveys
+        training = Training(setup, request.params, request.shard, surveys, measured)
+        _run(request, training, progress)
+        best, results = progress.stop or (0, progress.history[-1])
+        booster = _model.finished(training, best)
+    booster.best_iteration = best
+    booster.best_score = collections.defaultdict(collections.OrderedDict)
+    for name, metric, value, *_ in results:
+        booster.best_score[name][metric] = value
+    return booster
 
-    combine = _metrics.Combine(
-        group, measured, next((name for name, each in measured.items() if each is shard), None)
-    )
-    fevals = [
-        combine.watch(f) for f in ([feval] if callable(feval) else feval or []) if f is not None
-    ]
-    if group.world_size > 1 and any(getattr(c, "before_iteration", False) for c in own_callbacks):
-        own_callbacks.append(_checks.KeepWithinLimits(params))
-    with _checks.aborting(group, unless=UsageError):
-        datasets = Datasets(group, shards, params, model)
-    with _checks.aborting(group):
-        start = _start.score(group, shard.fields, params)
-        with datasets.built(list(measured.values())) as built, _network.over(group, start):
-            booster = lightgbm.train(
-                params,
-                datasets.train,
-                num_boost_round,
-                valid_sets=[built[each] for each in measured.values()] or None,
-                valid_names=list(measured) or None,
-                feval=fevals or None,
-                init_model=model,
-                callbacks=[combine, *own_callbacks],
-            )
-    _checks.agree(group, {"the trees that they grew": _checks.fingerprint(booster)})
-    if group.world_size == 1:
-        return booster
-    with _checks.aborting(group):
-        chunks = shard.table.chunks(datasets.columns.categories)
-        text = _counts.corrected(
-            group, booster, model.current_iteration() if model else 0, chunks, params
-        )
-    # Under voting, ranks differ in figures that describe the trees, so all take rank 0's.
-    return booster.model_from_string(group.broadcast_object(text))
+
+def _run(request: _request.Request, training: Training, progress: Progress) -> None:
+    def step() -> list[Result]:
+        training.step()
+        return training.measure_all()
+
+    names = [name for name, shard in training.measured.items() if shard is request.shard]
+    model = _model.InTraining(training, names[0] if names else "training")
+    first = request.init_model.current_iteration() if request.init_model else 0
+    rounds = Rounds(model, training.booster.params, request.callbacks, first, request.rounds)
+    rounds.run(step, progress, earlier=training.earlier_results())
 
 
 def _measured(train: Shard, valid_sets: Any, valid_names: Any) -> dict[str, Shard]:

@@ -248,3 +248,17 @@ def test_binary_trains_with_no_least_number_of_rows_in_a_leaf():
     params = {"objective": "binary", "min_data_in_leaf": 0, "num_leaves": 200, "learning_rate": 0.5}
     _, ours = both(params, lambda rows: lgb.Dataset(X[rows], Y[rows] > 2), cut(len(Y), 1, 1), 30)
     assert np.mean((ours.predict(X) > 0.5) == (Y > 2)) > 0.99
+
+
+def test_a_categorical_column_changes_the_trees_only_by_splits_that_one_process_passes_over():
+    x = X.copy()
+    x[:, 2] = np.random.default_rng(2).integers(0, 6, len(Y))  # which says nothing of the labels
+
+    def make(rows):
+        return lgb.Dataset(x[rows], Y[rows], categorical_feature=[2])
+
+    params = {"max_cat_to_onehot": 1, "num_leaves": 63, "min_data_per_group": 10, "cat_l2": 100}
+    alone, ours = (m.trees_to_dataframe() for m in both(params, make, cut(len(Y), 1, 1), 30))
+    gains = [nodes.groupby("tree_index")["split_gain"].sum() for nodes in (alone, ours)]
+    first = np.flatnonzero(~np.isclose(*gains))[0]
+    assert gains[1][first] > gains[0][first]

@@ -83,14 +83,33 @@ def test_the_scores_of_an_init_model_do_not_stay_in_the_dataset():
     assert on_three(work) is None
 
 
-def test_probabilities_that_round_to_one_bring_a_warning(caplog):
+def test_scores_whose_probabilities_round_to_one_are_still_ranked():
+    def run(train, rows):
+        valid = lgb.Dataset(X[rows], Y[rows] > 2, init_score=X[rows, 3] + 50)
+        params = {"objective": "binary", "metric": "auc", "min_data_in_leaf": 1}
+        return last_results(train, params, lgb.Dataset(X[rows], Y[rows] > 2), 2, [valid])[0][2]
+
+    ours = on_three(lambda group, rows: run(over(group), rows))
+    assert ours == pytest.approx(run(lgb.train, slice(None)), abs=1e-9) != 0.5
+
+
+def test_a_field_that_was_set_on_a_constructed_dataset_counts():
+    def run(train, rows):
+        data = lgb.Dataset(X[rows], Y[rows], params=BASE, free_raw_data=False).construct()
+        data.set_field("label", -Y[rows]).set_field("init_score", X[rows, 3])
+        return train(BASE, data, 3).predict(X)
+
+    ours = on_three(lambda group, rows: run(over(group), rows))
+    assert ours == pytest.approx(run(lgb.train, slice(None)), abs=1e-6)
+
+
+def test_columns_that_lightgbm_could_not_predict_from_are_refused():
     def work(group, rows):
-        valid = lgb.Dataset(X[rows], Y[rows] > 2, init_score=Y[rows] + 50)
-        params = BASE | {"objective": "binary", "metric": "auc"}
-        over(group)(params, lgb.Dataset(X[rows], Y[rows] > 2), 2, [valid])
+        frame = pd.DataFrame({"x": X[rows, 0]}, dtype="float64[pyarrow]")
+        with pytest.raises(sn.UsageError, match=r"pyarrow\] in the column 'x'.* astype"):
+            over(group)(BASE, lgb.Dataset(frame, Y[rows]), 2)
 
     on_three(work)
-    assert caplog.text.count("auc is not exact") == 3
 
 
 def test_a_validation_shard_may_weigh_nothing():

@@ -1,3 +1,5 @@
+import collections
+import itertools
 import pickle
 
 import lightgbm as lgb
@@ -5,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from ranks import Threads
-from shards import by_date, cut
+from shards import BASE, by_date, cut
 
 import silvic_net_py as sn
+from silvic_net_py.lightgbm import _checks, _compat
 
 X, Y = by_date(3000)
 OPTIONS = {"n_estimators": 8, "num_leaves": 7, "n_jobs": 1, "verbose": -1}
@@ -52,6 +55,32 @@ def test_a_classifier_knows_the_classes_that_its_rank_lacks(bounds, class_weight
     for ours in fitted:
         assert ours.classes_.tolist() == alone.classes_.tolist()
         assert np.abs(ours.predict_proba(x) - alone.predict_proba(x)).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    "alias", [{"min_samples_leaf": 400}, {"sub_feature": 0.3}, {"boost": "dart", "skip_drop": 0}]
+)
+def test_an_alias_wins_over_the_estimators_default_as_in_one_process(alias):
+    alone, fitted = fit_both(lambda: lgb.LGBMRegressor(**OPTIONS, **alias), X, Y, (1, 1))
+    assert fitted[0].predict(X) == pytest.approx(alone.predict(X), abs=1e-6)
+    assert np.abs(alone.predict(X) - lgb.LGBMRegressor(**OPTIONS).fit(X, Y).predict(X)).max() > 0.01
+
+
+def test_of_any_two_spellings_we_pick_the_one_that_lightgbm_does():
+    spellings = collections.defaultdict(list)
+    for spelling, (name, _) in _compat.spellings().items():
+        spellings[name].append(spelling)
+    defaults, checked = lgb.train(BASE, lgb.Dataset(X, Y), 1)._get_loaded_param(), 0
+    for name, default in defaults.items():
+        if type(default) not in (int, float) or name in ("num_class", "num_machines", "verbosity"):
+            continue
+        values = (2, 3) if type(default) is int and "fraction" not in name else (0.25, 0.5)
+        for pair in itertools.permutations(spellings[name], 2):
+            params = dict(zip(pair, values, strict=True))
+            booster = lgb.Booster(params, lgb.Dataset(X[:50], Y[:50], params=params))
+            assert f"[{name}: {_checks.by_main_name(params)[name]}]" in booster.model_to_string()
+            checked += 1
+    assert checked > 200
 
 
 def test_a_ranker_keeps_its_queries_whole():

@@ -1,10 +1,12 @@
 """Callbacks see the metrics of all validation rows, as one process would measure that model."""
 
+import collections
+
 import lightgbm as lgb
 import numpy as np
 import pytest
 from ranks import Threads
-from shards import BASE, by_date, cut
+from shards import BASE, both, by_date, cut
 
 import silvic_net_py as sn
 
@@ -18,7 +20,7 @@ CASES = {
         "l1 l2 rmse quantile mape huber fair poisson gamma gamma_deviance tweedie" + " r2" * HAS_R2,
     ),
     "l1": (Y, "l1 auc"),
-    "multiclass": (np.digitize(Y, [1, 3]), "multi_logloss multi_error"),
+    "multiclass": (np.digitize(Y, [1, 3]), "multi_logloss auc_mu multi_error"),
     "cross_entropy": (1 / (1 + np.exp(-Y)), "cross_entropy cross_entropy_lambda kullback_leibler"),
     "lambdarank": (np.digitize(Y, [1, 3]), "ndcg map"),
 }
@@ -48,39 +50,49 @@ def test_every_metric_is_exact_though_a_shard_is_empty_or_has_one_class(objectiv
 
     with Threads(3) as threads:
         (history, model), *others = threads.each(work)
-    assert [other for other, _ in others] == [history] * 2
+    np.testing.assert_equal([other for other, _ in others], [history] * 2)
     assert list(history) == ["training", "valid_0"]
     for name, rows in (("training", slice(None)), ("valid_0", order[:2000])):
         scores = model.predict(X[rows], raw_score=True)
         expected = lgb.Booster(params, dataset(rows, init_score=scores, params=BASE)).eval_train()
         assert {r[1]: r[2] for r in expected} == pytest.approx(
-            {m: v[-1] for m, v in history[name].items()}, rel=1e-6
+            {m: v[-1] for m, v in history[name].items()}, rel=1e-6, nan_ok=True
         )
 
 
-def test_a_custom_metric_sees_its_own_shard_and_is_named_in_one_warning(caplog):
+def test_auc_mu_takes_the_costs_of_its_parameter():
+    y, costs = np.digitize(Y, [1, 3]), [0, 1, 5, 2, 9, 1, 3, 0.5, 0]
+    params = {"objective": "multiclass", "num_class": 3, "metric": "auc_mu", "min_data": 1}
+    histories = collections.defaultdict(dict)
+
+    def more(rank):
+        rows = slice(None) if rank is None else cut(len(y), 1, 3)[rank]
+        callbacks = [lgb.record_evaluation(histories[rank])]
+        return {"valid_sets": [lgb.Dataset(X[rows], y[rows])], "callbacks": callbacks}
+
+    params |= {"auc_mu_weights": costs}
+    both(params, lambda rows: lgb.Dataset(X[rows], y[rows]), cut(len(y), 1, 1), 3, more)
+    ours, alone = (histories[rank]["valid_0"]["auc_mu"] for rank in (0, None))
+    assert ours == pytest.approx(alone, abs=1e-9)
+
+
+@pytest.mark.parametrize("shares", [(1, 1, 1), (1, 0, 2)])
+def test_a_custom_metric_sees_all_rows_in_rank_order(shares):
     def work(group):
-        rows, history = cut(len(Y), 1, 0, 2)[group.rank], {}
+        rows, seen = cut(len(Y), *shares)[group.rank], []
 
-        def error(predictions, dataset):
-            assert dataset is train
-            return "own error", np.abs(predictions - Y[rows]).mean(), False
+        def cost(predictions, dataset):
+            assert dataset is train and dataset.num_data() == len(Y)
+            assert dataset.get_label() == pytest.approx(Y, rel=1e-6)
+            seen.append(predictions)
+            return "cost", (dataset.get_weight() * np.abs(predictions - Y)).sum(), False
 
-        train = lgb.Dataset(X[rows], Y[rows])
-        sn.lightgbm.train(
-            group,
-            BASE | {"objective": "l1"},
-            train,
-            3,
-            [train],
-            feval=error,
-            callbacks=[lgb.record_evaluation(history)],
-        )
-        return history["training"]
+        train = lgb.Dataset(X[rows], Y[rows], weight=WEIGHTS[rows])
+        model = sn.lightgbm.train(group, BASE, train, 3, [train], feval=cost)
+        assert len(train.get_label()) == len(Y[rows])
+        assert seen[-1] == pytest.approx(model.predict(X))
+        expected = (WEIGHTS * np.abs(model.predict(X) - Y)).sum()
+        assert model.best_score["training"]["cost"] == pytest.approx(expected)
 
     with Threads(3) as threads:
-        for history in threads.each(work):
-            assert history["own error"] == pytest.approx(history["l1"], rel=1e-6)
-    assert [text.rpartition(": ")[2] for text in caplog.messages if "metrics" in text] == [
-        "own error"
-    ]
+        threads.each(work)

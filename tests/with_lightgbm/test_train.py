@@ -57,6 +57,8 @@ X, Y = datasets.load_breast_cancer(return_X_y=True)
             "cegb_penalty_feature_coupled can",
         ),
         ({"callbacks": [lgb.early_stopping(3)]}, "differ in early stopping"),
+        ({"train_set": lambda: lgb.Dataset(X, Y, weight=Y + 1)}, "use of weight"),
+        ({"feval": lambda *_: ("one", 1, True)}, "number of custom metrics"),
         ({"params": {"device": "cuda"}}, "device_type"),
         ({"params": {"eta": 0.5}}, "differ in learning_rate"),
         ({"num_boost_round": 3}, "differ in num_boost_round"),
@@ -83,6 +85,16 @@ def test_a_mistake_on_one_rank_is_a_clear_error_on_all(pair, change, text):
         assert type(error) is sn.UsageError
         assert text in str(error)
         assert "rank 1" in str(error)
+
+
+@pytest.mark.parametrize("setting", ["min_delta", "first_metric_only"])
+def test_ranks_that_would_stop_at_different_rounds_are_refused(pair, setting):
+    def work(group):
+        callbacks = [lgb.early_stopping(3, **{setting: group.rank})]
+        sn.lightgbm.train(group, BASE, lgb.Dataset(X, Y), callbacks=callbacks)
+
+    for error in pair.errors(work):
+        assert type(error) is sn.UsageError and "differ in early stopping" in str(error)
 
 
 def test_callbacks_see_the_metrics_of_all_shards_and_stop_together(pair):  # on threads, too

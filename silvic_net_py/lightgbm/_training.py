@@ -1,0 +1,222 @@
+"""One model's training on this rank: its booster, its metrics, and its true row counts."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import lightgbm
+
+from .._buffers import Array
+from .._group.collectives import TcpCollective
+from . import _checks, _compat, _custom, _metrics, _network, _start, _trees
+from ._compat import Result
+from ._datasets import Datasets
+from ._shard import Fields, Shard, Survey
+from ._table import Rows
+
+# In a model's parameters, this says that a callback saved it before its training was over.
+UNFINISHED = "silvic-net checkpoint"
+
+
+@dataclasses.dataclass
+class Setup:
+    """What all of a call's trainings have in common."""
+
+    group: TcpCollective
+    datasets: Datasets
+    init_model: lightgbm.Booster | None
+    fevals: list[_custom.Feval]
+    is_watched: bool  # a callback on some rank may look at the model in any round
+
+
+class Training:
+    """Its collectives are `__init__`, `step`, `measure`, `count` and `finish`."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        params: _checks.Params,
+        shard: Shard,
+        surveys: list[Survey],
+        measured: dict[str, Shard],
+        resumed: lightgbm.Booster | None = None,
+    ) -> None:
+        """`resumed` has the trees of `init_model`, and then some that this training has grown."""
+        self.group, self.shard, self.measured = setup.group, shard, measured
+        self._setup, self._datasets, self._params = setup, setup.datasets, params
+        self._objective = params["objective"] if callable(params.get("objective")) else None
+        plain = params | ({"objective": "none"} if self._objective else {})
+        self._classes = int(params.get("num_class", 1))
+        self._first_round = setup.init_model.current_iteration() if setup.init_model else 0
+        self._trees = _trees.read(resumed.model_to_string(-1, self._first_round)) if resumed else []
+        self._needs_counts = self.group.world_size > 1 or resumed is not None
+        self._count_lines: list[str] = []
+        self._fields = functools.cache(self._datasets.with_scores)
+        self._all_fields: dict[Shard, Fields] = {}
+        self._scores: dict[Shard, _trees.Scores] = {}
+        self._scored: dict[Shard, Any] = {}  # the Datasets that the booster measures
+        self._metrics = _metrics.Metrics(self.group, plain)
+        self._starts = {each: self._starting(each) for each in {shard, *measured.values()}}
+        self._rows: Rows | None = None
+        self.version, self.is_over = 0, False  # the version changes with the model
+        self.results: dict[str, list[Result]] = {}  # of the built-in metrics, for these trees
+
+        train = self._datasets.for_training(shard, self._starts[shard], surveys)
+        self._start = _start.score(self.group, shard.fields, params)
+        with self._network():
+            self.booster = lightgbm.Booster(plain | self._metrics.for_booster, train)
+        self.booster.params |= {name: plain[name] for name in self._metrics.for_booster}
+        self.booster.best_iteration = 0
+        if earlier := resumed or setup.init_model:
+            _compat.call("BoosterMerge", _compat.handle(self.booster), _compat.handle(earlier))
+        if train is shard.dataset:
+            self._scored[shard] = train
+        for each in measured.values():
+            self._dataset(each)
+
+    def _starting(self, shard: Shard) -> Fields:
+        if not self._trees or not shard.table.rows:
+            return self._fields(shard)
+        rows, fields = self._datasets.rows(shard), self._fields(shard)
+        scores = _trees.Scores(rows, fields.init_score, self._classes).after(self._trees)
+        return dataclasses.replace(fields, init_score=scores)
+
+    @contextlib.contextmanager
+    def _network(self) -> Iterator[None]:
+        _compat.set_threads(int(self._params.get("num_threads", 0)))
+        with _network.over(self.group, self._start):
+            yield
+
+    def _dataset(self, shard: Shard) -> Any:
+        if shard not in self._scored:
+            self._scored[shard] = self._datasets.for_metrics(shard, self._starts[shard])
+            self.booster.add_valid(self._scored[shard], shard.name)
+        return self._scored[shard]
+
+    def changed(self) -> None:
+        """Follows any change to the booster's trees."""
+        self.version, self.results = self.version + 1, {}
+        own = self.booster.num_trees() - self._first_round * self._classes
+        del self._count_lines[2 * own :]
+        # Under dart, a round changes the values of earlier trees.
+        del self._trees[0 if _checks.word(self._params, "boosting", "") == "dart" else own :]
+
+    def reset_parameter(self, params: _checks.Params) -> None:
+        """As a Booster's."""
+        named = _checks.by_main_name(params)
+        if self.group.world_size > 1:
+            named |= _checks.within_limits(named)
+        self._params = self._params | named
+        with self._network():
+            self.booster.reset_parameter(named)
+        self.version += 1
+
+    def step(self) -> None:
+        """Trains one round."""
+        with contextlib.ExitStack() as stack:
+
+            def objective(*arguments: object) -> Any:
+                assert self._objective
+                found = self._objective(*arguments)
+                stack.enter_context(self._network())
+                return found
+
+            if not self._objective:
+                stack.enter_context(self._network())
+            self.booster.update(fobj=objective if self._objective else None)
+        self._start = None
+        self.changed()
+        if self._setup.is_watched:
+            self.count()
+
+    def _own_trees(self) -> list[_trees.Tree]:
+        known = self._first_round + len(self._trees) // self._classes
+        if known < self.booster.current_iteration():
+            self._trees += _trees.read(self.booster.model_to_string(-1, known))
+        return self._trees
+
+    def count(self) -> None:
+        """Counts all ranks' rows in the new trees. LightGBM estimates them, and SHAP needs them."""
+        if self._needs_counts and (new := self._own_trees()[len(self._count_lines) // 2 :]):
+            self._rows = self._rows or self._datasets.rows(self.shard, keep=self._setup.is_watched)
+            counts = self.group.allreduce(_trees.walk(new, self._rows))
+            self._count_lines += _trees.count_lines(new, counts)
+
+    def measure(self, name: str, shard: Shard, fevals: list[_custom.Feval]) -> list[Result]:
+        """All rows' metrics for a shard."""
+
+        def raw() -> Array:
+            if shard not in self._scores:
+                rows, start = self._datasets.rows(shard, keep=True), self._fields(shard).init_score
+                self._scores[shard] = _trees.Scores(rows, start, self._classes)
+            return self._scores[shard].after(self._own_trees())
+
+        scored = _metrics.Scored(shard.fields, self.booster, self._dataset(shard), raw)
+        if name not in self.results:
+            self.results[name] = self._metrics.measure(name, scored)
+        return self.results[name] + self._measure_custom(name, shard, scored, fevals)
+
+    def _measure_custom(
+        self, name: str, shard: Shard, scored: _metrics.Scored, fevals: list[_custom.Feval]
+    ) -> list[Result]:
+        if not fevals:
+            return []
+        if shard not in self._all_fields:
+            self._all_fields[shard] = Fields.joined(
+                self.group.allgather_object(self._fields(shard))
+            )
+        whole = self._all_fields[shard]
+        return _custom.measure(self.group, name, scored, shard.dataset, whole, fevals)
+
+    def measure_all(self) -> list[Result]:
+        """This round's results, for callbacks."""
+        measured, fevals = self.measured.items(), self._setup.fevals
+        return [result for name, shard in measured for result in self.measure(name, shard, fevals)]
+
+    def earlier_results(self) -> Iterator[list[Result]]:
+        """What `measure_all` gave in each round of `init_model`, if that is a checkpoint."""
+        model = self._setup.init_model
+        text = model.model_to_string(-1) if model else ""
+        if f"[data: {UNFINISHED}]" not in text or "[boosting: gbdt]" not in text:
+            return
+        trees, params = _trees.read(text), self.booster.params | self._metrics.for_booster
+        scores = {
+            name: _trees.Scores(
+                self._datasets.rows(s, keep=True), s.fields.init_score, self._classes
+            )
+            for name, s in self.measured.items()
+        }
+        for end in range(self._classes, len(trees) + 1, self._classes):
+            results = []
+            for name, shard in self.measured.items():
+                raw = scores[name].after(trees[:end])
+                scored = _metrics.without_features(params, shard.fields, raw)
+                results += self._metrics.measure(name, scored)
+                results += self._measure_custom(name, shard, scored, self._setup.fevals)
+            yield results
+
+    def text(self, rounds: int = -1, *, finished: bool = False) -> str:
+        """The model, as one process would have saved it."""
+        text, first = self.booster.model_to_string(rounds), self._first_round * self._classes
+        alone = {"tree_learner": "serial", "num_machines": 1, "pre_partition": 0}
+        shown = alone | self._metrics.for_text | {"data": "" if finished else UNFINISHED}
+        trees, mark, rest = text.rpartition("\nparameters:\n")
+        for name, value in shown.items():
+            rest = re.sub(rf"(?m)^\[{name}: .*\]$", f"[{name}: {value}]", rest, count=1)
+        return _trees.with_counts(trees, first, self._count_lines) + mark + rest
+
+    def finish(self, rounds: int) -> lightgbm.Booster:
+        """Ends the training, and returns the model of so many rounds. 0 or less keeps them all."""
+        _checks.agree(self.group, {"the trees that they grew": _checks.fingerprint(self.booster)})
+        self.count()
+        # Under voting, ranks differ in figures that describe the trees, so all take rank 0's.
+        text = self.group.broadcast_object(self.text(rounds, finished=True))
+        booster = self.booster.model_from_string(text).free_dataset()
+        for name in ("tree_learner", "num_machines", "pre_partition"):
+            del booster.params[name]
+        self._count_lines, self._rows, self._scores, self._scored = [], None, {}, {}
+        self.version, self.is_over = self.version + 1, True
+        return booster
