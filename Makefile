@@ -8,7 +8,7 @@ GOLANGCI := .tools/golangci-lint
 BESIDE_TORCH := 'ray[train]' accelerate expecttest --group test
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test test-slow test-old-lightgbm test-torch test-torchs-own test-arm64 test-arm64-wheel test-network chaos fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
+.PHONY: example test test-slow test-old-lightgbm test-torch test-torchs-own test-arm64 test-arm64-wheel test-network chaos chaos-groups chaos-recovery fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
@@ -44,8 +44,14 @@ test-network: $(CORE) .venv/has-tests
 
 TRIALS ?= 1000
 SEED ?= 0
-chaos: $(CORE) .venv/has-tests
+RUNS ?= 500
+chaos: chaos-groups chaos-recovery
+
+chaos-groups: $(CORE) .venv/has-tests
 	tests/network/isolated $(BIN)/python tests/chaos.py --trials $(TRIALS) --seed $(SEED)
+
+chaos-recovery: $(CORE) .venv/has-tests
+	PYTHONPATH=examples bench/on-loopback $(BIN)/python tests/recovery_chaos.py --trials $(RUNS) --seed $(SEED)
 
 # A count and not a duration: before Go 1.27, the end of a timed run can be reported as a failure (go.dev/issue/75804).
 FUZZTIME ?= 150000x

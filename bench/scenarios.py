@@ -8,6 +8,7 @@ import boosting
 import lists
 import packing
 import pending
+import recovery
 import scale
 import stepping
 from contenders import (
@@ -88,6 +89,7 @@ ON_ONE_HOST: list[Scenario] = [
             name, name, 2, [Case(name, size) for size in ([0] if name == "barrier" else SIZES)]
         )
     ),
+    Standalone("recovery", "4 workers, recovery", recovery.table),
     Standalone("scale", "Forming a group, and memory", scale.table),
 ]
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 
+	"silvic-net/engine/internal/expose"
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/member"
 	"silvic-net/engine/internal/wire"
@@ -30,7 +31,11 @@ type Error struct {
 	Call  uint64 // the number of the call that failed, from 1; or 0 outside calls, as for a message
 
 	message string
+	errorForBindings
 }
+
+// errorForBindings says whether the peer is dead, frozen or cut off.
+type errorForBindings = expose.Ref[bool]
 
 func (e *Error) Error() string { return e.message }
 
@@ -60,5 +65,8 @@ func connectError(notice wire.Notice, rank int, roster failure.Roster) *Error {
 }
 
 func noticeError(notice wire.Notice, rank int, roster failure.Roster, what string) *Error {
-	return &Error{Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, message: fmt.Sprintf("rank %d: %s: %s", rank, what, roster.Sentence(notice.Facts...))}
+	return &Error{
+		Cause: Cause(notice.Cause), Rank: rank, Peer: notice.Culprit, errorForBindings: expose.NewRef(notice.Departure == wire.Died),
+		message: fmt.Sprintf("rank %d: %s: %s", rank, what, roster.Sentence(notice.Facts...)),
+	}
 }

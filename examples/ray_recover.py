@@ -1,67 +1,79 @@
-"""Loses an actor in mid-training, replaces it, and ends with the model of an undisturbed run."""
+"""Loses two workers in mid-training, and ends with the bits of a run that was never disturbed."""
 
+import argparse
 import os
 import sys
-import time
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import local_ray
-import ray
-from ray_train import Floats, Tree, Worker, fingerprint, load, start_worker, train
+import numpy as np
+import numpy.typing as npt
 
 import silvic_net_py as sn
 
-WORKERS = 4
-ROUNDS = 30
+WORKERS, STEPS, FEATURES = 4, 40, 20
 
 
-class DoomedWorker(Worker):
-    """Dies between two collectives of its 13th tree."""
-
-    trees = 0
-
-    def grow(self, quantized: Floats, unit: Floats) -> Tree:
-        """Grows a tree, while it lives."""
-        self.trees += 1
-        if self.trees == 13:
-            os._exit(1)
-        return super().grow(quantized, unit)
+def batch(step: int, group: sn.TcpCollective) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """This rank's part of a step's rows. It depends on the step, and not on what came before."""
+    x = np.random.default_rng(step).normal(size=(256, FEATURES))[group.rank :: group.world_size]
+    return x, x @ np.arange(FEATURES)
 
 
-def train_through_failures(x: Floats, y: Floats, actors: list[Any]) -> list[Tree]:
-    """Trains to the end. The driver holds the model, so a failure costs one round."""
-    model: list[Tree] = []
-    with sn.ray.connect(actors) as job:
-        while len(model) < ROUNDS:
-            try:
-                # Survivors may disagree on whether the last round completed, so all start from
-                # the driver's model. They keep their shards.
-                job.get([actor.prepare.remote(model) for actor in actors])
-                while len(model) < ROUNDS:
-                    model.append(job.get([actor.boost.remote() for actor in actors])[0][0])
-            except sn.PeerLostError as error:
-                if error.peer is None:
-                    raise
-                print(f"in round {len(model) + 1}: {error}", flush=True)
-                ray.kill(actors[error.peer])  # in case it is only frozen
-                actors[error.peer] = start_worker(x, y, error.peer, WORKERS)
-                ray.get(actors[error.peer].__ray_ready__.remote())
-                start = time.perf_counter()
-                job.reconnect(actors)
-                print(f"a new group formed in {1000 * (time.perf_counter() - start):.0f} ms")
-    return model
+def maybe_die(step: int, group: sn.TcpCollective, graves: Path | None) -> None:
+    """Kills ranks 0 and 2 at one step, the first time that they come to it."""
+    if graves and step == 13 and group.rank in (0, 2) and not (graves / str(group.rank)).exists():
+        (graves / str(group.rank)).touch()
+        os._exit(1)
+
+
+def train_with_numpy(group: sn.TcpCollective, graves: Path | None) -> bytes:
+    """Fits a linear model."""
+    state = group.restore({"step": 0, "weights": np.zeros(FEATURES)})
+    while state["step"] < STEPS:
+        x, y = batch(state["step"], group)
+        maybe_die(state["step"], group, graves)
+        state["weights"] -= 0.1 * group.allreduce(x.T @ (x @ state["weights"] - y) / len(x), "mean")
+        state["step"] += 1
+        group.checkpoint(state)
+    return bytes(state["weights"])
+
+
+def train_with_ddp(group: sn.TcpCollective, graves: Path | None) -> bytes:
+    """Fits a small network."""
+    import torch
+
+    sn.torch.init_process_group(group)
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(FEATURES, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    if state := group.restore():
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+    for step in range(state["step"] if state else 0, STEPS):
+        x, y = (torch.from_numpy(each).float() for each in batch(step, group))
+        maybe_die(step, group, graves)
+        optimizer.zero_grad()
+        (model(x)[:, 0] - y).square().mean().backward()
+        optimizer.step()
+        saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        group.checkpoint(saved | {"step": step + 1})
+    return b"".join(bytes(each.detach().numpy()) for each in model.parameters())
 
 
 def main() -> None:
-    """Trains with and without a failure, and compares the models."""
-    x, _, y, _ = load()
-    with local_ray.cluster():
-        undisturbed = train(x, y, WORKERS, ROUNDS)
-        print("training again, with a rank that will die")
-        classes = [DoomedWorker if rank == 2 else Worker for rank in range(WORKERS)]
-        actors = [start_worker(x, y, rank, WORKERS, cls) for rank, cls in enumerate(classes)]
-        recovered = train_through_failures(x, y, actors)
-    if fingerprint(recovered) != fingerprint(undisturbed):
+    """Trains with and without failures, and compares the models."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ddp", action="store_true", help="train with PyTorch, in place of NumPy")
+    train = train_with_ddp if parser.parse_args().ddp else train_with_numpy
+    with local_ray.cluster(num_cpus=WORKERS), tempfile.TemporaryDirectory() as graves:
+        undisturbed = sn.ray.run(train, WORKERS, args=(None,))
+        print("training again, with two ranks that will die")
+        recovered = sn.ray.run(train, WORKERS, args=(Path(graves),), max_failures=2)
+    if recovered != undisturbed:
         sys.exit("the recovered model differs from the undisturbed one")
     print("the recovered model is bit-identical to the undisturbed one")
 

@@ -113,10 +113,10 @@ class Worker:
         return sn.get_group().allreduce_sum_i64(histogram)
 
 
-def start_worker(x: Floats, y: Floats, rank: int, workers: int, cls: type = Worker) -> Any:
+def start_worker(x: Floats, y: Floats, rank: int, workers: int) -> Any:
     """Starts the actor for one shard. It asks for little CPU, so that a small machine will do."""
     rows = np.array_split(np.arange(len(x)), workers)[rank]
-    actor: Any = ray.remote(num_cpus=0.1, scheduling_strategy="SPREAD")(cls)
+    actor: Any = ray.remote(num_cpus=0.1, scheduling_strategy="SPREAD")(Worker)
     return actor.remote(x[rows], y[rows], rows)
 
 

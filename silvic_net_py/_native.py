@@ -9,7 +9,7 @@ import os
 import sys
 import weakref
 from types import ModuleType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from . import _errors, _limits, _shim
 from ._names import Cause
@@ -71,24 +71,33 @@ else:
     core = _Lazy()
 
 
-def take_error(ticket: int) -> tuple[_errors.SilvicError, bool]:
-    """The exception that a negative result stands for, and whether the group has ended over it."""
+class Failure(NamedTuple):
+    """What a negative result stands for."""
+
+    error: _errors.SilvicError
+    ended: bool  # the group has, over this
+    died: int | None  # the rank at fault, if it is dead, frozen or cut off
+
+
+def take_error(ticket: int) -> Failure:
+    """Redeems a negative result, once."""
     failure = json.loads(core.bridge_TakeError(ticket))
     forward_logs()
     if failure["Cause"] == Cause.USAGE:
-        return _errors.UsageError(failure["Message"]), False
-    return _ERRORS[failure["Cause"]](
+        return Failure(_errors.UsageError(failure["Message"]), False, None)
+    error = _ERRORS[failure["Cause"]](
         failure["Message"],
         rank=failure["Rank"] if failure["Rank"] >= 0 else None,
         peer=failure["Peer"] if failure["Peer"] >= 0 else None,
         call=failure["Call"] or None,
-    ), failure["Ended"]
+    )
+    return Failure(error, failure["Ended"], error.peer if failure["Died"] else None)
 
 
 def check(result: int) -> int:
     """Returns a result, unless it stands for an error."""
     if result < 0:
-        raise take_error(result)[0]
+        raise take_error(result).error
     return result
 
 

@@ -157,7 +157,9 @@ def main():
             delays[trial.fault + ", and a second fault" * bool(trial.second)].append(trial.run())
         except Exception as error:
             failed += 1
-            print(f"FAILED; repeat with `make chaos SEED={seed} TRIALS=1`\n{trial}\n{error!r}")
+            print(
+                f"FAILED; repeat with `make chaos-groups SEED={seed} TRIALS=1`\n{trial}\n{error!r}"
+            )
         if count % 50 == 0:
             print(f"{count} trials, {failed} failed", flush=True)
     for fault, seconds in sorted(delays.items()):

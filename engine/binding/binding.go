@@ -40,6 +40,9 @@ func (g *Group) public(err error) error {
 	return g.inside.Public(err)
 }
 
+// Died reports whether an error's peer is dead, frozen or cut off, and has not just closed its group.
+func Died(e *engine.Error) bool { return expose.Of(e) }
+
 // Start begins a blocking call. It returns after at most about 150 ms, or when a signal arrives, so that the binding can
 // run its handlers. Call [Group.Resume] until the call is over; it goes on meanwhile. Its buffers are in use until then,
 // or until Abort or Close has returned.

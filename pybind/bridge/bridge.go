@@ -48,6 +48,7 @@ type failure struct {
 	Call       uint64
 	Message    string
 	Ended      bool // the group has, over this
+	Died       bool // the peer has
 }
 
 func ticket(err error) int64 { return ticketFor(err, engine.Failure) }
@@ -56,7 +57,7 @@ func ticket(err error) int64 { return ticketFor(err, engine.Failure) }
 func ticketFor(err error, cause engine.Cause) int64 {
 	f := failure{Cause: cause, Rank: -1, Peer: -1, Message: err.Error()}
 	if e, ok := errors.AsType[*engine.Error](err); ok {
-		f.Cause, f.Rank, f.Peer, f.Call = e.Cause, e.Rank, e.Peer, e.Call
+		f.Cause, f.Rank, f.Peer, f.Call, f.Died = e.Cause, e.Rank, e.Peer, e.Call, binding.Died(e)
 	}
 	_, lone := errors.AsType[binding.LoneError](err)
 	f.Ended = !lone && f.Cause != engine.Usage

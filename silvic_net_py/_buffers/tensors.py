@@ -90,6 +90,28 @@ def from_array(array: NDArray[Any], dtype: Any) -> Any:
     return sys.modules["torch"].from_numpy(plain).view(dtype)
 
 
+def reduced(value: Any) -> tuple[Any, ...] | None:
+    """How to pickle a plain tensor as a view of its memory. torch's own way copies it twice."""
+    torch = sys.modules["torch"]
+    kind = type(value)
+    if kind not in (torch.Tensor, torch.nn.Parameter) or vars(value) or value.grad_fn:
+        return None
+    try:
+        array = as_array(value, "")
+    except TypeError:
+        return None
+    if not array.flags.c_contiguous:
+        return None
+    return _rebuilt, (array, value.dtype, kind, value.requires_grad)
+
+
+def _rebuilt(array: NDArray[Any], dtype: Any, kind: Any, requires_grad: bool) -> Any:
+    tensor = from_array(array, dtype).clone()  # torch cannot resize memory that is not its own
+    if kind is type(tensor):
+        return tensor.requires_grad_(requires_grad)
+    return kind(tensor, requires_grad)
+
+
 def _refuse_to_move(*_: object, **__: object) -> NoReturn:
     raise UsageError(
         "cannot share or resize a tensor's memory while a collective is using it: wait for the call"

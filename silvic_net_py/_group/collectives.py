@@ -10,7 +10,7 @@ from .._buffers.arrays import Array
 from .._buffers.containers import CONTAINERS
 from .._errors import CollectiveError
 from .._names import OPS, Kind
-from . import many, objects, prepare, ragged
+from . import many, objects, prepare, ragged, recovery
 from .fast_path import fast_path
 from .forming import Connecting, Listener, Splitting
 from .futures import Future
@@ -285,6 +285,19 @@ class TcpCollective(Messenger):
             dealt = ragged.one_for_each_rank("objs", objs, self._world_size)
         received = objects.deal(self, Kind.SCATTER_OBJECT, root, dealt)
         return objects.load(self, [received[root]])[0]
+
+    @collective
+    def checkpoint(self, state: object) -> None:
+        """Keeps a copy of `state`, which must be the same on all ranks, in this rank's memory.
+
+        If any rank cannot pickle its state, all raise, and the previous checkpoint stays.
+        """
+        recovery.checkpoint(self, state)
+
+    @collective
+    def restore(self, default: Any = None) -> Any:
+        """Returns a copy of the newest checkpoint that any rank holds, or else `default`."""
+        return recovery.restore(self, default)
 
 
 TcpCollective.__module__ = "silvic_net_py"

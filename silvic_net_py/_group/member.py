@@ -10,6 +10,7 @@ from .. import _native, _options, _shim
 from .._native import log
 from . import stacks
 from .call import Ready
+from .checkpoints import Checkpoints
 from .exit import close_at_exit
 from .forming import Forming
 from .futures import Future
@@ -54,6 +55,8 @@ class Member(_shim.Group):
         self._rank, self._world_size = formed.place()
         self._timeout = formed.timeout
         self._state = "open"
+        self._lost: int | None = None  # the rank whose death ended the group
+        self._checkpoints = Checkpoints()  # a job puts its own here
         self._address = formed.address
         self._pending = Pending(self._number)
         self._children: weakref.WeakSet[Member] = weakref.WeakSet()  # that were split from it
@@ -204,8 +207,9 @@ class Member(_shim.Group):
         self._raise(self._skip())
 
     def _explain(self, ticket: int) -> Exception:
-        error, ended = _native.take_error(ticket)
+        error, ended, died = _native.take_error(ticket)
         if ended:
+            self._lost = died
             self._note_failure(str(error))
         return error
 

@@ -6,6 +6,7 @@ out-of-band buffers.
 """
 
 import contextlib
+import functools
 import io
 import pickle
 import struct
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _shim
+from .._buffers import tensors
 from .._buffers.arrays import as_array, is_scalar
 from .._buffers.holds import Hold
 from .._errors import SilvicError, UsageError, summarize
@@ -113,15 +115,37 @@ def _dump_or_abort(group: Member, obj: object) -> Pickled:
 def _dump(group: Member, obj: object) -> tuple[Pickled, UsageError | None]:
     unfinished = group._unfinished()
     check = _OverlapCheck(unfinished) if unfinished else None
+    stream, buffers = _pickle(obj, check.visiting if check else _as_it_is)
+    parts = _lay_out([stream, *(buffer.raw() for buffer in buffers)]) if buffers else [stream]
+    return Pickled(parts, buffers), check.refusal if check else None
+
+
+def dump_state(state: object) -> tuple[bytes, list[pickle.PickleBuffer]]:
+    """A pickle, and the large buffers that it leaves where they are: those of tensors too."""
+    return _pickle(state, _seeing_into_tensors if "torch" in sys.modules else _as_it_is)
+
+
+def _as_it_is(pickler: type) -> type:
+    return pickler
+
+
+@functools.cache
+def _seeing_into_tensors(pickler: type) -> type:
+    def reducer_override(self: object, value: object) -> object:
+        return tensors.reduced(value) or usual(self, value)
+
+    usual = getattr(pickler, "reducer_override", lambda *_: NotImplemented)
+    return type("Pickler", (pickler,), {"reducer_override": reducer_override})
+
+
+def _pickle(obj: object, adapt: Callable[[type], type]) -> tuple[bytes, _LargeBuffers]:
     try:
-        stream, buffers = _pickle_with(pickle.Pickler, obj, check)
+        return _pickle_with(adapt(pickle.Pickler), obj)
     except (pickle.PicklingError, AttributeError):
         # An actor cannot import the classes of a driver's script. Ray sends them by value.
         if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
             raise
-        stream, buffers = _pickle_with(ray.cloudpickle.CloudPickler, obj, check)
-    parts = _lay_out([stream, *(buffer.raw() for buffer in buffers)]) if buffers else [stream]
-    return Pickled(parts, buffers), check.refusal if check else None
+        return _pickle_with(adapt(ray.cloudpickle.CloudPickler), obj)
 
 
 def _lay_out(sections: list[Any]) -> list[Any]:
@@ -133,15 +157,11 @@ def _lay_out(sections: list[Any]) -> list[Any]:
     return parts
 
 
-def _pickle_with(
-    pickler: Any, obj: object, visit: Callable[[object], None] | None
-) -> tuple[bytes, _LargeBuffers]:
+def _pickle_with(pickler: type, obj: object) -> tuple[bytes, _LargeBuffers]:
     buffers = _LargeBuffers()
-    if pickler is pickle.Pickler and not visit:  # the quickest way, for a small object
+    if pickler is pickle.Pickler:  # the quickest way, for a small object
         return pickle.dumps(obj, -1, buffer_callback=buffers.stays_in_band), buffers
     file = io.BytesIO()
-    if visit:  # pickle offers every object that it meets to this hook
-        pickler = type("Visitor", (pickler,), {"persistent_id": staticmethod(visit)})
     pickler(file, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.stays_in_band).dump(obj)
     return file.getvalue(), buffers
 
@@ -152,6 +172,10 @@ class _OverlapCheck:
     def __init__(self, unfinished: Unfinished) -> None:
         self._unfinished = unfinished
         self.refusal: UsageError | None = None
+
+    def visiting(self, pickler: type) -> type:
+        """A pickler that offers this check every object that it meets."""
+        return type("Visitor", (pickler,), {"persistent_id": staticmethod(self)})
 
     def __call__(self, value: object) -> None:
         if is_scalar(value):

@@ -39,6 +39,10 @@ class Failures:
     def _start_grace(self) -> None:
         self._deadline = min(self._deadline, time.monotonic() + _GRACE)
 
+    def has_own(self) -> bool:
+        """Whether the user's own code has raised."""
+        return bool(self._own)
+
     def patience(self) -> float | None:
         """How much longer to wait for other ranks: None for ever, and 0 not at all."""
         if not self:

@@ -12,6 +12,7 @@ from .._group.collectives import TcpCollective
 from .._group.member import collective
 from . import _checks, _model, _request
 from ._compat import Result
+from ._resume import Resumption
 from ._rounds import Progress, Rounds
 from ._shard import Shard
 from ._training import Training
@@ -49,10 +50,10 @@ def train(
             facts |= each.facts()
     setup = request.set_up(group, shards)
     with _checks.aborting(group), setup.datasets.in_use():
-        progress = Progress()
-        surveys = setup.datasets.surveys
-        training = Training(setup, request.params, request.shard, surveys, measured)
-        _run(request, training, progress)
+        resumed, surveys = Resumption(setup, request, measured), setup.datasets.surveys
+        training = Training(setup, request.params, request.shard, surveys, measured, resumed.model)
+        with resumed.keeping(training):
+            _run(request, training, progress := resumed.progress)
         best, results = progress.stop or (0, progress.history[-1])
         booster = _model.finished(training, best)
     booster.best_iteration = best
@@ -69,8 +70,8 @@ def _run(request: _request.Request, training: Training, progress: Progress) -> N
 
     names = [name for name, shard in training.measured.items() if shard is request.shard]
     model = _model.InTraining(training, names[0] if names else "training")
-    first = request.init_model.current_iteration() if request.init_model else 0
-    rounds = Rounds(model, training.booster.params, request.callbacks, first, request.rounds)
+    params, first = training.booster.params, training.first_round
+    rounds = Rounds(model, params, request.callbacks, first, request.rounds)
     rounds.run(step, progress, earlier=training.earlier_results())
 
 

@@ -50,8 +50,8 @@ class Training:
         self._objective = params["objective"] if callable(params.get("objective")) else None
         plain = params | ({"objective": "none"} if self._objective else {})
         self._classes = int(params.get("num_class", 1))
-        self._first_round = setup.init_model.current_iteration() if setup.init_model else 0
-        self._trees = _trees.read(resumed.model_to_string(-1, self._first_round)) if resumed else []
+        self.first_round = setup.init_model.current_iteration() if setup.init_model else 0
+        self._trees = _trees.read(resumed.model_to_string(-1, self.first_round)) if resumed else []
         self._needs_counts = self.group.world_size > 1 or resumed is not None
         self._count_lines: list[str] = []
         self._fields = functools.cache(self._datasets.with_scores)
@@ -99,7 +99,7 @@ class Training:
     def changed(self) -> None:
         """Follows any change to the booster's trees."""
         self.version, self.results = self.version + 1, {}
-        own = self.booster.num_trees() - self._first_round * self._classes
+        own = self.booster.num_trees() - self.first_round * self._classes
         del self._count_lines[2 * own :]
         # Under dart, a round changes the values of earlier trees.
         del self._trees[0 if _checks.word(self._params, "boosting", "") == "dart" else own :]
@@ -133,7 +133,7 @@ class Training:
             self.count()
 
     def _own_trees(self) -> list[_trees.Tree]:
-        known = self._first_round + len(self._trees) // self._classes
+        known = self.first_round + len(self._trees) // self._classes
         if known < self.booster.current_iteration():
             self._trees += _trees.read(self.booster.model_to_string(-1, known))
         return self._trees
@@ -200,7 +200,7 @@ class Training:
 
     def text(self, rounds: int = -1, *, finished: bool = False) -> str:
         """The model, as one process would have saved it."""
-        text, first = self.booster.model_to_string(rounds), self._first_round * self._classes
+        text, first = self.booster.model_to_string(rounds), self.first_round * self._classes
         alone = {"tree_learner": "serial", "num_machines": 1, "pre_partition": 0}
         shown = alone | self._metrics.for_text | {"data": "" if finished else UNFINISHED}
         trees, mark, rest = text.rpartition("\nparameters:\n")

@@ -8,11 +8,13 @@ import collections
 import dataclasses
 import threading
 import time
+from typing import NamedTuple
 
 import ray
 
 from .. import _options
 from .._errors import CollectiveError, RendezvousError, UsageError
+from .._group.checkpoints import Checkpoints
 from .._group.collectives import TcpCollective
 from .._group.forming import Connecting, Forming, Listener
 from .._group.stats import Record, Stats
@@ -24,6 +26,7 @@ from . import _compat, _pairing
 class Attempt:
     """One try at forming a job's group. Its key keeps late tasks off the groups of later tries."""
 
+    job: str  # the same in all of a job's attempts
     key: str
     driver: str  # the id of its Ray job
     name: str
@@ -31,6 +34,7 @@ class Attempt:
     ports: _options.Ports
     options: _options.Options
     checks_pairing: bool = False  # the user's tasks make the calls, and job.get awaits them
+    recovers: bool = False  # the user's function is called again after a failure
 
 
 Roster = tuple[list[str], str]  # the addresses, and the token
@@ -57,6 +61,7 @@ class _Membership:
 
 _lock = threading.RLock()
 _memberships: dict[str, _Membership] = {}  # by name
+_checkpoints: dict[str, tuple[str, Checkpoints]] = {}  # by name, with the job that they are of
 # A threaded or async actor may run an attempt's release before its bind.
 _released: collections.deque[str] = collections.deque(maxlen=256)
 
@@ -112,11 +117,47 @@ def join(_actor: object, attempt: Attempt, rank: int, roster: Roster | None) -> 
         if not membership.forming.poll():
             return None
         membership.group = registry.groups[attempt.name] = TcpCollective(membership.forming)
+        membership.group._checkpoints = _checkpoints_of(attempt)
         # Only a sync actor runs its tasks on the main thread, and so in the order submitted.
         notes = attempt.checks_pairing and threading.current_thread() is not threading.main_thread()
         if notes:
             _pairing.start(membership.group)
         return Joined(notes)
+
+
+def _checkpoints_of(attempt: Attempt) -> Checkpoints:
+    job, kept = _checkpoints.get(attempt.name, (None, None))
+    if kept is None or job != attempt.job:
+        kept = Checkpoints(outlasts_failures=attempt.recovers)
+        _checkpoints[attempt.name] = attempt.job, kept
+    kept.may_grow = False
+    kept.begun.clear()
+    return kept
+
+
+class Standing(NamedTuple):
+    """How a rank is left after a failure."""
+
+    holds_state: bool
+    lost: int | None  # the rank that it has seen die
+
+
+def standing(_actor: object, attempt: Attempt) -> Standing:
+    """This rank's."""
+    with _lock:
+        membership, (job, kept) = _find(attempt), _checkpoints.get(attempt.name, (None, None))
+        holds_state = job == attempt.job and kept is not None and kept.holds_any()
+        return Standing(
+            holds_state, membership.group._lost if membership and membership.group else None
+        )
+
+
+def leave(_actor: object, attempt: Attempt, finish: bool = False) -> None:
+    """Releases an attempt, and forgets its job's checkpoints."""
+    with _lock:
+        release(_actor, attempt, finish)
+        if _checkpoints.get(attempt.name, (None,))[0] == attempt.job:
+            del _checkpoints[attempt.name]
 
 
 def calls_of(_actor: object, attempt: Attempt, task: str) -> _pairing.Calls | None:

@@ -16,16 +16,19 @@ class JobStats:
     """Every rank's figures. It prints as a table.
 
     Attributes:
-        ranks: Each one's `Stats`.
+        ranks: Each one's `Stats`, or None for one that was lost.
         straggler: The rank that the others waited for, or None if none stands out.
     """
 
-    ranks: list[Stats]
+    ranks: list[Stats | None]
     straggler: int | None
 
     def __str__(self) -> str:
         lines = ["rank      calls    MB sent  s in calls   s waiting"]
         for rank, s in enumerate(self.ranks):
+            if s is None:
+                lines.append(f"{rank:4}       lost")
+                continue
             line = f"{rank:4} {s.calls:10} {s.bytes_sent / 1e6:10.1f} "
             line += f"{s.seconds_in_calls:11.3f} {s.seconds_waiting:11.3f}"
             lines.append(line + "  <- straggler" * (rank == self.straggler))

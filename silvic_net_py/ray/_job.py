@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import time
@@ -16,7 +17,6 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from .. import _options
 from .._errors import (
     CollectiveError,
-    PeerLostError,
     RendezvousError,
     SilvicError,
     UsageError,
@@ -36,6 +36,8 @@ _HEAD_START = 0.5
 _REPORT_WITHIN = 3.0
 # How long a busy actor may keep its figures and its history waiting.
 _INSIGHT_WITHIN = 10.0
+# How long one that the others have seen fail may take to show that it is alive after all.
+_LOST_ANSWERS_WITHIN = 0.25
 
 
 def connect(
@@ -64,7 +66,9 @@ def plan(
     if interface is not None:
         _options.text("interface", interface)
     parsed = _options.Options.parse(options)
-    return _actor.Attempt("", "", _options.text("name", name), interface, ports, parsed)
+    return _actor.Attempt(
+        uuid.uuid4().hex, "", "", _options.text("name", name), interface, ports, parsed
+    )
 
 
 def check_actors(actors: Iterable[Actor]) -> list[Actor]:
@@ -153,8 +157,8 @@ class Job:
     def stats(self) -> _insight.JobStats:
         """Every rank's figures, and the rank that the others waited for, if one stands out.
 
-        A sync actor answers between its own tasks. If one stays busy for 10 s, this raises
-        TimeoutError and leaves the group as it is.
+        Those of a rank that was lost are None. A sync actor answers between its own tasks. If one
+        stays busy for 10 s, this raises TimeoutError and leaves the group as it is.
         """
         stats, histories, _ = self._reports()
         return _insight.JobStats(stats, _insight.straggler(histories))
@@ -165,39 +169,64 @@ class Job:
         Path(path).write_text(json.dumps(_insight.trace(histories, now)))
 
     def _reports(self) -> list[list[Any]]:
-        """Each field of the ranks' reports, by rank."""
-        if self._closed:
-            raise UsageError(
-                "the job is closed, and its ranks' figures are gone: ask before you close it"
-            )
-        refs, reports = self._tell_all(_actor.report), []
-        _, busy = ray.wait(refs, num_returns=len(refs), timeout=_INSIGHT_WITHIN)
-        if ranks := [str(rank) for rank, ref in enumerate(refs) if ref in busy]:
+        """Each field of the ranks' reports, by rank. Those of a rank that was lost are empty."""
+        self._check_open("its ranks' figures are gone: ask before you close it")
+        reports, busy = self._ask_all(_actor.report, _INSIGHT_WITHIN)
+        if busy:
             raise TimeoutError(
-                f"rank {', rank '.join(ranks[:8])} did not answer within {_INSIGHT_WITHIN:g} s: "
-                "a sync actor answers only between its own tasks, and one with max_concurrency=2 "
-                "at any time"
+                f"rank {', rank '.join(map(str, busy[:8]))} did not answer within "
+                f"{_INSIGHT_WITHIN:g} s: a sync actor answers only between its own tasks, and one "
+                "with max_concurrency=2 at any time"
             )
-        for rank, ref in enumerate(refs):
+        nothing: Any = None, [], None
+        by_rank = [reports.get(rank) or nothing for rank in range(len(self._actors))]
+        return [list(field) for field in zip(*by_rank, strict=True)]
+
+    def survivors(self) -> list[Actor]:
+        """The actors that are alive and answer, in rank order: what `reconnect` can be given.
+
+        One that is busy has `heartbeat_timeout` to answer, unless the others have seen it fail.
+        """
+        self._check_open("it has no actors")
+        answers, _ = self._ask_all(_actor.standing, self._attempt.options.heartbeat_timeout)
+        return [self._actors[rank] for rank in sorted(answers)]
+
+    def _ask_all(
+        self, task: Callable[..., object], within: float
+    ) -> tuple[dict[int, Any], list[int]]:
+        """The answers by rank, and the ranks that are busy. A lost rank is in neither."""
+        asked = dict(zip(self._tell_all(task), itertools.count()))
+        asked |= dict.fromkeys(self._tell_all(_actor.standing), -1)
+        answers: dict[int, Any] = {}
+        start, lost = time.monotonic(), set[int]()
+        while awaited := {rank for rank in asked.values() if rank >= 0}:
+            left = start + (_LOST_ANSWERS_WITHIN if awaited <= lost else within) - time.monotonic()
+            if not (ready := ray.wait(list(asked), timeout=max(left, 0))[0]):
+                break
+            rank = asked.pop(ready[0])
             with contextlib.suppress(RayActorError, OutOfMemoryError):
-                if report := ray.get(ref):
-                    reports.append(report)
-                    continue
-            raise PeerLostError(f"rank {rank} was lost with its figures: its actor died", peer=rank)
-        return [list(field) for field in zip(*reports, strict=True)]
+                answer: Any = ray.get(ready[0])
+                if rank < 0:
+                    lost.add(answer.lost)
+                else:
+                    answers[rank] = answer
+        return answers, sorted(awaited - lost)
+
+    def _check_open(self, consequence: str) -> None:
+        if self._closed:
+            raise UsageError(f"the job is closed, and {consequence}")
 
     def reconnect(self, actors: Iterable[Actor]) -> None:
         """Gives this job a new group, of any mix of survivors and new actors.
 
         It has the same name and options, and a new token. Survivors keep their process and all
-        that it holds. If this fails, it may be tried again.
+        that it holds, checkpoints included. If this fails, it may be tried again.
         """
-        if self._closed:
-            raise UsageError("the job is closed: call sn.ray.connect for a new one")
+        self._check_open("stays so: call sn.ray.connect for a new one")
         actors = check_actors(actors)
         for actor in self._actors:
             if actor not in actors:
-                self._tell(actor, _actor.release)
+                self._tell(actor, _actor.leave)
         self._form(actors, replaces=self._attempt)
 
     def close(self) -> None:
@@ -207,7 +236,7 @@ class Job:
     def _close(self, *, finish: bool) -> None:
         if not self._closed:
             self._closed = True
-            self._release(self._actors, finish=finish)
+            self._release(self._actors, _actor.leave, finish)
 
     def __enter__(self) -> Self:
         return self
@@ -266,11 +295,11 @@ class Job:
     def _tell_all(self, task: Callable[..., object], *args: object) -> list[Ref]:
         return [self._tell(actor, task, *args) for actor in self._actors]
 
-    def _release(self, answering: list[Actor], *, finish: bool = False) -> None:
+    def _release(self, answering: list[Actor], task: Callable[..., object], *args: object) -> None:
         """Releases every actor, and waits briefly for those that may answer."""
         if not ray.is_initialized():  # Ray has shut down; to send a task would start another
             return
-        refs = zip(self._actors, self._tell_all(_actor.release, finish), strict=True)
+        refs = zip(self._actors, self._tell_all(task, *args), strict=True)
         if awaited := [ref for actor, ref in refs if actor in answering]:
             ray.wait(awaited, num_returns=len(awaited), timeout=_BRIEFLY)
 
@@ -305,7 +334,8 @@ class Job:
             self._noting = {rank for rank, each in joined.items() if each.notes_tasks}
         except BaseException as error:
             absent = error.peer if isinstance(error, RendezvousError) else None
-            self._release([actor for rank, actor in enumerate(actors) if rank != absent])
+            answering = [actor for rank, actor in enumerate(actors) if rank != absent]
+            self._release(answering, _actor.release)
             raise
 
     def _run_on_all(

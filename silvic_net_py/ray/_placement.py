@@ -27,35 +27,52 @@ def bundle_of(resources: Mapping[str, float]) -> Bundle:
     return bundle
 
 
-def place(
-    kind: type, bundle: Bundle, count: int, timeout: float, cleanup: contextlib.ExitStack
-) -> list[Any]:
-    """Starts actors of a class, and returns them with those of one node next to each other."""
-    custom = dict(bundle)
-    worker: Any = ray.remote(
-        num_cpus=custom.pop("CPU", 0),
-        num_gpus=custom.pop("GPU", 0),
-        memory=custom.pop("memory", 0),
-        resources=custom,
-    )(kind)
-    reserved = _reserved_by_caller(bundle, count)
-    placement = reserved or _reserve(bundle, count, timeout, cleanup)
-    actors = []
-    for index in range(count):
-        strategy = PlacementGroupSchedulingStrategy(placement, -1 if reserved else index)
-        actors.append(worker.options(scheduling_strategy=strategy).remote())
-        cleanup.callback(ray.kill, actors[-1])
-    asked = [_compat.call(actor, _node_of) for actor in actors]
-    if ray.wait(asked, num_returns=count, timeout=timeout)[1]:
-        raise _not_placed(bundle, count, timeout)
-    with contextlib.suppress(ray.exceptions.RayError):  # set-up then names the actor that failed
-        nodes = ray.get(asked)
-        return [actors[i] for i in sorted(range(count), key=nodes.__getitem__)]
-    return actors
+class Placement:
+    """Where a job's workers may start.
+
+    One that can shrink reserves nothing: a placement group would wait for all of its bundles.
+    """
+
+    def __init__(
+        self, bundle: Bundle, least: int, most: int, timeout: float, cleanup: contextlib.ExitStack
+    ) -> None:
+        self._bundle, self._least, self._timeout = bundle, least, timeout
+        self._group = _reserved_by_caller(bundle, least)
+        self._is_own = not self._group and least == most
+        if self._is_own:
+            self._group = _reserve(bundle, most, timeout, cleanup)
+        self.check_room()
+
+    def options(self, slot: int) -> dict[str, Any]:
+        """Ray's options for the worker in one of the job's places."""
+        custom = dict(self._bundle)
+        strategy: object = "DEFAULT"
+        if self._group:
+            strategy = PlacementGroupSchedulingStrategy(self._group, slot if self._is_own else -1)
+        return {
+            "num_cpus": custom.pop("CPU", 0),
+            "num_gpus": custom.pop("GPU", 0),
+            "memory": custom.pop("memory", 0),
+            "resources": custom,
+            "scheduling_strategy": strategy,
+        }
+
+    def room(self) -> int:
+        """How many workers would fit, if nothing else ran."""
+        return _room(self._group.bundle_specs if self._group else _nodes(), self._bundle)
+
+    def check_room(self) -> None:
+        """Raises if too few can ever fit."""
+        if not self._group:
+            _check_room(self._bundle, self._least)
+
+    def too_slow(self) -> RendezvousError:
+        """The error for workers that have not started in time."""
+        return _not_placed(self._bundle, self._least, self._timeout)
 
 
-def _node_of(_actor: object) -> str:
-    return ray.get_runtime_context().get_node_id()
+def _nodes() -> list[Mapping[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _room(places: Iterable[Mapping[str, float]], bundle: Bundle) -> int:
@@ -106,7 +123,7 @@ def _not_placed(bundle: Bundle, count: int, timeout: float) -> RendezvousError:
 
 
 def _check_room(bundle: Bundle, count: int) -> None:
-    room = _room((node["Resources"] for node in ray.nodes() if node["Alive"]), bundle)
+    room = _room(_nodes(), bundle)
     if room >= count:
         return
     if ray.util.client.ray.is_connected():  # only a process on the cluster can ask

@@ -1,27 +1,22 @@
 """One call that places workers, runs a function on them, and cleans up."""
 
 import contextlib
-import itertools
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import ray
+from ray.exceptions import RayTaskError
 
 from .. import _options
-from .._errors import CollectiveError, PeerLostError
-from .._launch import registry
+from .._errors import RendezvousError, summarize
 from .._native import log
 from . import _job, _placement
+from ._attempt import Attempt, Outcome
+from ._compat import Ref
+from ._pool import Pool
 
 _T = TypeVar("_T")
-
-
-class Worker:
-    """The actor of one rank."""
-
-    def run(self, fn: Callable[..., _T], *args: Any) -> _T:
-        """Runs the function."""
-        return registry.call(fn, registry.get_group(), *args)
 
 
 def run(
@@ -31,6 +26,7 @@ def run(
     args: Sequence[Any] = (),
     resources_per_worker: Mapping[str, float] | None = None,
     max_failures: int = 0,
+    min_workers: int | None = None,
     interface: str | None = None,
     ports: _options.Ports = None,
     **options: Any,
@@ -38,30 +34,76 @@ def run(
     """Runs `fn(group, *args)` on new actors, and returns the results by rank.
 
     Each actor takes one CPU, unless `resources_per_worker` says otherwise. Those of one node get
-    consecutive ranks. After a lost worker it starts over, up to `max_failures` times; any other
-    failure is raised as by `Job.get`.
+    consecutive ranks. After a lost worker or a broken link it calls `fn` again, up to
+    `max_failures` times, and the group's checkpoints are still there. A new worker takes the lost
+    one's rank; or with `min_workers`, the survivors go on at once and the group grows back later.
+    Any other failure is raised as by `Job.get`.
     """
     _options.task(fn, args)
     num_workers = _options.integer("num_workers", num_workers, 1, _options.MAX_WORLD)
     max_failures = _options.integer("max_failures", max_failures, 0, 2**63)
+    least = num_workers if min_workers is None else min_workers
+    least = _options.integer("min_workers", least, 1, num_workers)
     bundle = _placement.bundle_of(resources_per_worker or {})
     plan = _job.plan("default", interface, ports, options)
     if not ray.is_initialized():
         ray.init()
     # Stored once, however many ranks and attempts read them.
     arguments = [arg if isinstance(arg, ray.ObjectRef) else ray.put(arg) for arg in (fn, *args)]
-    for failures in itertools.count(1):
-        try:
-            with contextlib.ExitStack() as cleanup:
-                actors = _placement.place(
-                    Worker, bundle, num_workers, plan.options.connect_timeout, cleanup
-                )
-                job = _job.Job(plan)
-                job._form(actors, replaces=None)
-                return job.get([actor.run.remote(*arguments) for actor in actors])
-        except CollectiveError as error:
-            lost = isinstance(error, PeerLostError) or _job.is_death(error.__cause__)
-            if not lost or failures > max_failures:
-                raise
-            log.warning("starting over after failure %d of %d: %s", failures, max_failures, error)
-    raise AssertionError("the loop never ends")
+    with contextlib.ExitStack() as cleanup:
+        timeout, heartbeat = plan.options.connect_timeout, plan.options.heartbeat_timeout
+        placement = _placement.Placement(bundle, least, num_workers, timeout, cleanup)
+        pool = Pool(placement, least, num_workers, arguments, heartbeat)
+        cleanup.callback(pool.close)
+        job = _job.Job(dataclasses.replace(plan, recovers=max_failures > 0))
+        return _Retries(job, pool, max_failures).run(arguments)
+
+
+class _Retries:
+    """Makes attempts until one has results."""
+
+    def __init__(self, job: _job.Job, pool: Pool, max_failures: int) -> None:
+        self._job, self._pool, self._max_failures = job, pool, max_failures
+        self._failures = 0
+
+    def run(self, arguments: list[Ref]) -> list[Any]:
+        outcome, size = Outcome(), 0
+        while outcome.results is None:
+            try:
+                actors = self._pool.fill(self._job._attempt.options.connect_timeout, self._may_lose)
+            except RendezvousError as error:
+                if outcome.failure is None:
+                    raise
+                outcome.failure.add_note(f"The job could not go on: {error}")
+                raise outcome.failure from outcome.failure.__cause__
+            if outcome.failure:
+                self._report(outcome, len(actors))
+            elif 0 < size < len(actors):
+                log.info("the group grows from %d workers to %d", size, len(actors))
+            may_fail, size = self._failures < self._max_failures, len(actors)
+            outcome = Attempt(self._job, self._pool, may_fail=may_fail).make(actors, arguments)
+            self._failures += outcome.failure is not None
+            for rank in outcome.lost:
+                self._pool.drop(rank)
+            if outcome.failure and not outcome.holds_state:
+                self._pool.drop_members()
+        return outcome.results
+
+    def _may_lose(self, error: Exception) -> bool:
+        if self._failures == self._max_failures:
+            return False
+        self._failures += 1
+        log.warning("a worker was lost as it started, and another will: %s", summarize(error))
+        return True
+
+    def _report(self, outcome: Outcome, size: int) -> None:
+        failure = outcome.failure
+        log.warning(
+            "failure %d of %d: lost %s; %s with %d workers; the cause: %s",
+            self._failures,
+            self._max_failures,
+            ", ".join(f"rank {rank}" for rank in outcome.lost) or "a link",
+            "going on" if outcome.holds_state else "starting afresh",
+            size,
+            failure.cause if isinstance(failure, RayTaskError) else failure,
+        )

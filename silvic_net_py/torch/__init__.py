@@ -13,9 +13,10 @@ _require("torch.distributed", "torch")
 import torch.distributed as _dist  # noqa: E402
 
 from ._backend import Backend as _Backend  # noqa: E402
+from ._borrowed import init_process_group  # noqa: E402
 from ._compat import backend_of as _backend_of  # noqa: E402
 
-__all__ = ["get_group"]
+__all__ = ["get_group", "init_process_group"]
 
 _silvic_net_torch.register()
 

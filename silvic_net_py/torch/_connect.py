@@ -13,7 +13,7 @@ from .._group.collectives import TcpCollective
 from .._group.forming import Listener
 from .._launch import registry
 from .._native import log
-from . import _compat, _store
+from . import _borrowed, _compat, _store
 from ._backend import Backend
 
 
@@ -42,6 +42,8 @@ def create(request: Any, pg_options: object) -> Backend:
             f"the silvic backend takes no pg_options, and ignores this {type(pg_options).__name__}",
             stacklevel=2,
         )
+    if backend := _borrowed.create(request):
+        return backend
     store, rank, timeout = request.store, request.group_rank, request.timeout
     with _listen(store) as listener:
         addresses, token, keys = (

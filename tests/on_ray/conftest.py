@@ -1,4 +1,5 @@
 import os
+import time
 
 import local_ray
 import pytest
@@ -35,3 +36,13 @@ def actors(request, pools):
         pools[kind] = [KINDS[kind]() for _ in range(4)]
     ray.get([actor.run.remote(lambda: None) for actor in pools[kind]])
     return pools[kind]
+
+
+@pytest.fixture
+def nothing_is_left_behind():
+    yield
+    deadline = time.monotonic() + 30
+    while ray.available_resources().get("CPU") != 3:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert {group["state"] for group in ray.util.placement_group_table().values()} <= {"REMOVED"}

@@ -6,18 +6,11 @@ import time
 import numpy as np
 import pytest
 import ray
+from recovering import is_gone
 
 import silvic_net_py as sn
 
-
-@pytest.fixture(autouse=True)
-def nothing_is_left_behind():
-    yield
-    deadline = time.monotonic() + 30
-    while ray.available_resources().get("CPU") != 3:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    assert {group["state"] for group in ray.util.placement_group_table().values()} <= {"REMOVED"}
+pytestmark = pytest.mark.usefixtures("nothing_is_left_behind")
 
 
 def test_run_starts_over_after_a_lost_worker(tmp_path):
@@ -96,3 +89,12 @@ def test_run_uses_the_bundles_that_its_task_has_reserved():
     strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reserved, 0, True)
     assert ray.get(ray.remote(scheduling_strategy=strategy)(task).remote()) == [2, 2]
     ray.util.remove_placement_group(reserved)
+
+
+def test_a_ref_that_a_worker_returns_outlives_it():
+    def work(group):
+        return {"deep": ray.put([ray.put(np.full(100_000, group.rank))])}, os.getpid()
+
+    results = sn.ray.run(work, 2)
+    assert all(is_gone(process) for _, process in results)
+    assert [ray.get(ray.get(result["deep"])[0])[-1] for result, _ in results] == [0, 1]

@@ -11,7 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def run_example(name, *flags):
     done = subprocess.run([sys.executable, EXAMPLES / name, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 def auc(output):
@@ -29,7 +29,7 @@ def test_the_trainer_learns_the_same_model_as_one_worker(flags, least):
 
 def test_training_that_loses_an_actor_ends_with_the_same_model():
     output = run_example("ray_recover.py")
-    assert "rank 2 was lost" in output
+    assert re.search("lost (rank 0, )?rank 2; going on with 4 workers", output)
     assert "is bit-identical" in output
 
 
@@ -43,5 +43,5 @@ def test_lightgbm_under_ray_train_finishes_though_a_worker_is_killed():
 
 
 def test_the_sample_sort_gives_even_parts():
-    parts = re.findall(r"\d+", run_example("ray_sort.py").partition("parts of")[2])
+    parts = re.findall(r"\d+", run_example("ray_sort.py").partition("parts of")[2].split("\n")[0])
     assert [int(part) for part in parts] == pytest.approx([250_000] * 4, rel=0.05)

@@ -1,0 +1,75 @@
+"""torch's default process group, made on a group of the user's."""
+
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+from .._errors import UsageError
+from .._group.collectives import TcpCollective
+from .._group.forming import Listener
+from .._launch import registry
+from .._options import new_token
+from . import _compat, _ddp
+from ._backend import Backend
+
+_TAG = 2**31 - 1  # of the messages with which further process groups form
+
+_offered: list[TcpCollective] = []  # while the default process group is being made
+
+
+class _NoStore(dist.Store):  # type: ignore[misc]
+    """Another backend would wait here for ever."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise UsageError('this process group has no store, so only "silvic" can make further ones')
+
+    set = get = add = wait = check = compare_set = _refuse
+
+
+_STORE = _NoStore()
+
+
+def _parent() -> TcpCollective | None:
+    backend = _compat.backend_of(dist.group.WORLD)
+    return backend._group if isinstance(backend, Backend) and not backend._owns else None
+
+
+def init_process_group(group: TcpCollective) -> None:
+    """Makes torch's default process group on `group`, in place of one that an earlier call made."""
+    if not isinstance(group, TcpCollective):
+        raise TypeError(f"group must be a group of silvic-net, not a {type(group).__name__}")
+    if dist.is_initialized():
+        if _parent() is None:
+            raise UsageError("torch has a default process group already: destroy it first")
+        dist.destroy_process_group()
+    _ddp.keep_bits_across_restarts()
+    _offered.append(group)
+    try:
+        dist.init_process_group(
+            "silvic", store=_STORE, rank=group.rank, world_size=group.world_size
+        )
+    finally:
+        _offered.clear()
+
+
+def create(request: Any) -> Backend | None:
+    """The backend of that process group, or of one made under it. None for any other."""
+    if _offered:
+        return Backend(_offered[0], owns=False)
+    if (parent := _parent()) is None:
+        return None
+    leader, *others = request.global_ranks_in_group or range(parent.world_size)
+    with Listener(parent._address.rpartition(":")[0].strip("[]"), None, None) as listener:
+        if parent.rank == leader:
+            addresses = [listener.address, *(parent.recv_object(r, tag=_TAG) for r in others)]
+            roster = addresses, new_token()
+            for rank in others:
+                parent.send_object(roster, rank, tag=_TAG)
+        else:
+            parent.send_object(listener.address, leader, tag=_TAG)
+            roster = parent.recv_object(leader, tag=_TAG)
+        group = TcpCollective.connect(
+            listener, request.group_rank, *roster, timeout=request.timeout
+        )
+    registry.unnamed.add(group)
+    return Backend(group)

@@ -1,0 +1,202 @@
+"""`run` and `reconnect` carry a job's checkpoints past the loss of workers."""
+
+import ctypes
+import json
+import os
+import signal
+import time
+
+import lightgbm as lgb
+import pytest
+import ray
+from actors import Worker, on_all
+from recovering import expected, is_gone, once, strike, train
+from shards import BASE, by_date
+
+import silvic_net_py as sn
+
+pytestmark = pytest.mark.usefixtures("nothing_is_left_behind")
+
+
+def recoveries(caplog):
+    return [record.message for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_new_worker_takes_the_lost_rank_and_the_bits_are_the_same(tmp_path, caplog, number):
+    def meanwhile(group, state):
+        once(tmp_path, f"{group.rank}-{os.getpid()}")
+        if (group.rank, len(state["steps"])) == (1, 5):
+            strike(tmp_path, "struck", number)
+
+    results = sn.ray.run(train, 3, args=(9, meanwhile), max_failures=1, heartbeat_timeout=1)
+    for result in results:
+        assert result["steps"] == [(step, 3) for step in range(9)]
+        assert (result["weights"] == expected(result["steps"])).all()
+    processes = [[path.name[2:] for path in tmp_path.glob(f"{rank}-*")] for rank in range(3)]
+    assert list(map(len, processes)) == [1, 2, 1] and all(map(is_gone, processes[1]))
+    (line,) = recoveries(caplog)
+    assert "lost rank 1; going on with 3 workers" in line
+
+
+def test_the_survivors_go_on_at_once_and_the_group_grows_back(tmp_path, caplog):
+    def meanwhile(group, state):
+        if (group.rank, len(state["steps"])) == (0, 2):
+            strike(tmp_path, "struck")
+        if group.world_size < 3:
+            once(tmp_path, f"{os.getpid()} was {group.rank}")
+            time.sleep(0.2)
+
+    results = sn.ray.run(train, 3, args=(150, meanwhile), max_failures=1, min_workers=2)
+    steps, sizes = zip(*results[0]["steps"], strict=True)
+    assert steps == tuple(range(150)) and (sizes[1], sizes[2], sizes[-1]) == (3, 2, 3)
+    assert all((result["weights"] == expected(result["steps"])).all() for result in results)
+    assert all((tmp_path / f"{results[rank]['process']} was {rank}").exists() for rank in (0, 1))
+    (line,) = recoveries(caplog)
+    assert "lost rank 0; going on with 2 workers" in line
+
+
+def test_a_job_may_start_with_as_few_as_min_workers():
+    assert sn.ray.run(lambda group: group.world_size, 5, min_workers=2) == [3] * 3
+    with pytest.raises(sn.UsageError, match="the cluster can hold 3"):
+        sn.ray.run(print, 5, min_workers=4)
+    with pytest.raises(sn.UsageError, match="min_workers must be between 1 and 2"):
+        sn.ray.run(print, 2, min_workers=3)
+
+
+def test_a_worker_that_freezes_after_the_others_have_returned_is_replaced(tmp_path):
+    def work(group):
+        state = train(group, 2)
+        if group.rank == 1:
+            time.sleep(0.3)
+            strike(tmp_path, "struck", signal.SIGSTOP)
+        return state["steps"]
+
+    assert sn.ray.run(work, 2, max_failures=1, heartbeat_timeout=1) == [[(0, 2), (1, 2)]] * 2
+
+
+def test_a_worker_that_is_only_busy_after_the_others_have_returned_is_left_alone():
+    def work(group):
+        return group.rank and ctypes.PyDLL(None).sleep(4)  # which keeps the GIL
+
+    assert sn.ray.run(work, 2, heartbeat_timeout=1) == [0, 0]
+
+
+def test_a_users_error_after_a_close_is_not_taken_for_a_loss(tmp_path):
+    def work(group):
+        group.checkpoint(once(tmp_path, f"{group.rank}-{time.monotonic()}"))
+        if group.rank:
+            group.close()
+            time.sleep(0.5)
+            raise KeyError("shard")
+        group.barrier()
+
+    with pytest.raises(KeyError, match="shard"):
+        sn.ray.run(work, 2, max_failures=3)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_job_that_runs_out_of_failures_raises_the_root_cause():
+    def meanwhile(group, state):
+        if (group.rank, len(state["steps"])) == (1, 1):
+            os._exit(1)
+
+    with pytest.raises(sn.PeerLostError, match="rank 1 was lost"):
+        sn.ray.run(train, 2, args=(3, meanwhile), max_failures=1)
+
+
+def test_own_actors_keep_their_checkpoints_and_figures_when_two_die_at_once(actors, tmp_path):
+    def meanwhile(group, state):
+        if len(state["steps"]) == 3 and group.world_size == 4 and group.rank in (0, 2):
+            os._exit(1)
+
+    def work(steps):
+        return train(sn.get_group(), steps, meanwhile)["steps"]
+
+    with sn.ray.connect([Worker.remote(), actors[0], Worker.remote(), actors[1]]) as job:
+        with pytest.raises(sn.PeerLostError):
+            job.get(on_all(job.actors, work, 5))
+        stats = job.stats()
+        assert [each and each.calls > 5 for each in stats.ranks] == [None, True, None, True]
+        assert str(stats).count("lost") == 2
+        job.timeline(tmp_path / "trace")
+        assert {
+            event["pid"] for event in json.loads((tmp_path / "trace").read_text()) if "ts" in event
+        } == {1, 3}
+        assert job.survivors() == actors[:2]
+        job.reconnect([actors[2], *job.survivors()])
+        assert (
+            job.get(on_all(job.actors, work, 5)) == [[(0, 4), (1, 4), (2, 4), (3, 3), (4, 3)]] * 3
+        )
+    with sn.ray.connect(actors[:3]) as job:
+        assert job.get(on_all(job.actors, lambda: sn.get_group().restore("none"))) == ["none"] * 3
+
+
+def test_a_frozen_actor_is_no_survivor(actors):
+    def work():
+        if sn.get_group().rank == 1:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        sn.get_group().barrier()
+
+    with sn.ray.connect([actors[0], frozen := Worker.remote()], heartbeat_timeout=1) as job:
+        with pytest.raises(sn.PeerLostError):
+            job.get(on_all(job.actors, work))
+        assert (job.survivors(), job.stats().ranks[1]) == (actors[:1], None)
+        ray.kill(frozen)
+
+
+def boost(group, folder, dies_at, shift=lambda group: 0):
+    """Trains twice. Returns what it can read, and leaves a file for each round that rank 0 ran."""
+
+    def note(env):
+        if group.rank == 0:
+            once(folder, f"round-{time.monotonic()}")
+        if (group.rank, env.iteration) == (1, dies_at):
+            strike(folder, "struck")
+
+    x, y = by_date(3000)
+    x, y = x[group.rank :: group.world_size], y[group.rank :: group.world_size] + shift(group)
+    first = lgb.LGBMRegressor(n_estimators=3, n_jobs=1, verbose=-1)
+    sn.lightgbm.fit(group, first, x, y, callbacks=[note])
+    history, params = {}, BASE | {"eta": 0.6, "metric": ["l2", "auc"], "first_metric_only": True}
+    callbacks = [note, lgb.record_evaluation(history), lgb.early_stopping(5, verbose=False)]
+    callbacks.append(lgb.reset_parameter(lambda_l1=[0.01 * i for i in range(60)]))
+    data, valid = lgb.Dataset(x, y, init_score=x[:, 5]), lgb.Dataset(x + 0.2, y)
+    model = sn.lightgbm.train(group, params, data, 60, [valid], callbacks=callbacks)
+    trees = (each.model_to_string().partition("parameters:")[0] for each in (first.booster_, model))
+    return *trees, history, model.best_iteration
+
+
+def rounds_in(folder):
+    return len(list(folder.glob("round-*")))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    return sn.ray.run(boost, 3, args=(folder, None))[0], rounds_in(folder)
+
+
+def test_lightgbm_resumes_by_itself_with_the_same_bits_history_and_last_round(
+    tmp_path, undisturbed
+):
+    result, rounds = undisturbed
+    results = sn.ray.run(boost, 3, args=(tmp_path, result[-1] + 1), max_failures=1)
+    assert results == [result] * 3 and (tmp_path / "struck").exists()
+    assert rounds_in(tmp_path) <= rounds + 2
+
+
+@pytest.mark.parametrize("same_rows", [True, False])
+def test_lightgbm_resumes_on_fewer_workers_only_if_the_rows_are_the_same(
+    tmp_path, undisturbed, same_rows
+):
+    def shift(group):
+        return 0 if same_rows or group.world_size == 3 else 1e-3
+
+    result, rounds = undisturbed
+    args = tmp_path, result[-1] + 1, shift
+    (*_, history, best), _ = sn.ray.run(boost, 3, args=args, max_failures=1, min_workers=2)
+    assert (rounds_in(tmp_path) <= rounds + 2) == same_rows
+    if same_rows:
+        assert best == result[-1]
+        assert history["valid_0"]["l2"] == pytest.approx(result[2]["valid_0"]["l2"])

@@ -1,0 +1,54 @@
+"""Training loops that outlive their workers, and what strikes them."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+def once(folder, name):
+    """Whether this is the first time that any process asks."""
+    try:
+        (Path(folder) / name).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def strike(folder, name, number=signal.SIGKILL):
+    if once(folder, name):
+        os.kill(os.getpid(), number)
+
+
+def gradient(step, rank):
+    return np.random.default_rng([step, rank]).normal(size=10_000)
+
+
+def train(group, steps, meanwhile=lambda group, state: None):
+    """The state lists each step that was applied, with the group's size then."""
+    state = group.restore({"steps": [], "weights": np.zeros(10_000)})
+    while (step := len(state["steps"])) < steps:
+        meanwhile(group, state)
+        state["weights"] -= group.allreduce(gradient(step, group.rank) * (1 + state["weights"] / 9))
+        state["steps"].append((step, group.world_size))
+        group.checkpoint(state)
+    return state | {"process": os.getpid()}
+
+
+def expected(steps):
+    """The weights after such steps, by the documented order of a sum."""
+    weights = np.zeros(10_000)
+    for step, world in steps:
+        parts = [np.array_split(gradient(step, r) * (1 + weights / 9), world) for r in range(world)]
+        chunks = [sum(parts[(c + r) % world][c] for r in range(world)) for c in range(world)]
+        weights -= np.concatenate(chunks)
+    return weights
+
+
+def is_gone(process, within=20):
+    deadline, status = time.monotonic() + within, Path(f"/proc/{process}")
+    while status.exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return not status.exists()
