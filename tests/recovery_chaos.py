@@ -176,6 +176,6 @@ def main():
 
 
 if __name__ == "__main__":
-    import recovery_chaos  # so that the workers import the trial, and do not get a copy of its class
+    import recovery_chaos  # so that workers import the trial, and get no copy of its class
 
     recovery_chaos.main()

@@ -43,6 +43,8 @@ class Checkpoints:
         self.number = 0  # of the latest, from 1
         self.latest: Copy | None = None
         self._spare: Array | None = None
+        # What the ranks reduce at each. No array of the user's is likely to be taken for its shape.
+        self.votes = np.zeros((1, 1, 3), np.uint64).data
         self.may_grow = False  # any thread may set it
         # What trainers keep by themselves. It is of no use once the user's state has moved on.
         self.outlasts_failures = outlasts_failures

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from .._errors import UsageError, summarize
 from . import objects
 from .checkpoints import Copy, Regroup
@@ -17,9 +15,10 @@ def checkpoint(group: Any, state: object) -> None:
         copy = kept.copy(*objects.dump_state(state))
     except Exception as error:
         problem = error
-    # No array of the user's is likely to have this shape, and so to be taken for this one.
-    votes = np.array([[[kept.number, copy is None, kept.may_grow]]], np.uint64)
-    number, failed, grows = group.allreduce(votes, "max").tolist()[0][0]
+    votes = kept.votes
+    votes[0, 0, 0], votes[0, 0, 1], votes[0, 0, 2] = kept.number, copy is None, kept.may_grow
+    group.allreduce(votes.obj, "max")
+    number, failed, grows = votes.tolist()[0][0]
     if failed:
         problems = group.allgather_object(problem and summarize(problem))
         rank, why = next((rank, why) for rank, why in enumerate(problems) if why)

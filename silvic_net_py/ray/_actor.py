@@ -105,7 +105,9 @@ def _listen(attempt: Attempt) -> Listener:
     return Listener(attempt.interface, None, attempt.ports, interface=True)
 
 
-def join(_actor: object, attempt: Attempt, rank: int, roster: Roster | None) -> Joined | None:
+def join(
+    _actor: object, attempt: Attempt, rank: int, roster: Roster | None
+) -> Joined | CollectiveError | None:
     """Works on joining for a moment. The roster comes only the first time."""
     with _lock:
         membership = _find(attempt)
@@ -114,8 +116,11 @@ def join(_actor: object, attempt: Attempt, rank: int, roster: Roster | None) -> 
         if membership.forming is None:
             assert roster
             membership.forming = Connecting(membership.listener, rank, *roster, attempt.options)
-        if not membership.forming.poll():
-            return None
+        try:
+            if not membership.forming.poll():
+                return None
+        except CollectiveError as error:  # Ray would log each that the driver has no need to read
+            return error
         membership.group = registry.groups[attempt.name] = TcpCollective(membership.forming)
         membership.group._checkpoints = _checkpoints_of(attempt)
         # Only a sync actor runs its tasks on the main thread, and so in the order submitted.

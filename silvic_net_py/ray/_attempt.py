@@ -6,9 +6,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
-from .._errors import PeerLostError
+from .._errors import CollectiveError, PeerLostError
 from .._launch.root_cause import Failures
-from . import _actor, _job
+from . import _actor, _compat, _job
+from ._budget import Budget
 from ._compat import Actor, Ref
 from ._pool import Pool
 from ._worker import Result
@@ -27,8 +28,8 @@ class Outcome:
 class Attempt:
     """It raises whatever another attempt could not get over."""
 
-    def __init__(self, job: _job.Job, pool: Pool, *, may_fail: bool) -> None:
-        self._job, self._pool, self._may_fail = job, pool, may_fail
+    def __init__(self, job: _job.Job, pool: Pool, budget: Budget) -> None:
+        self._job, self._pool, self._budget = job, pool, budget
         self._failures = Failures()
         self._results: dict[int, Result | None] = {}
         self._lost: set[int] = set()
@@ -65,8 +66,8 @@ class Attempt:
         return not (self._lost or self._link_broke or self._failures.has_own())
 
     def _can_recover(self) -> bool:
-        is_loss = bool(self._lost or self._link_broke)
-        return self._may_fail and is_loss and not self._failures.has_own()
+        is_loss = bool(self._lost or self._link_broke) and not self._failures.has_own()
+        return is_loss and self._budget.allows(self._pool.nodes_of(self._lost))
 
     def _wait(
         self, calls: dict[Ref, int], standings: dict[Ref, int], timeout: float | None
@@ -100,7 +101,7 @@ class Attempt:
             standings.pop(ready[0], None)
 
     def _note_error(self, rank: int, error: Exception) -> None:
-        if _job.is_death(error):
+        if _compat.is_death(error):
             if self._results.get(rank) is None:
                 self._failures.died(rank, self._pool.how_lost(rank), error)
             self._lost.add(rank)

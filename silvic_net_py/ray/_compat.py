@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from ray.experimental import internal_kv
 
 from .._errors import UsageError
@@ -41,6 +42,13 @@ def origin(ref: Ref) -> tuple[bytes, str]:
     """The ids of the actor and the task that make a ref. Ray Client has no other way to them."""
     task = ray.TaskID(ref.binary()[: ray.TaskID.size()])
     return task.actor_id().binary(), task.hex()
+
+
+def is_death(error: BaseException | None) -> bool:
+    """Whether the task's own actor died, and not one that the task called."""
+    return isinstance(error, RayActorError | OutOfMemoryError) and not isinstance(
+        error, RayTaskError
+    )
 
 
 def is_dead(actor: str) -> bool:

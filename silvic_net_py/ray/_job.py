@@ -1,4 +1,4 @@
-"""The driver's side: it collects addresses, hands out the token, and finds root causes."""
+"""The driver's hold on a group of actors, which finds the root cause of a failure."""
 
 import contextlib
 import dataclasses
@@ -18,22 +18,19 @@ from .. import _options
 from .._errors import (
     CollectiveError,
     RendezvousError,
-    SilvicError,
     UsageError,
     summarize,
 )
 from .._launch.root_cause import Failures
 from .._native import log
-from . import _actor, _compat, _insight, _pairing
-from ._compat import Actor, Ref
+from . import _actor, _compat, _forming, _insight, _pairing
+from ._compat import Actor, Ref, is_death
 
 # How long the driver waits for an actor that may be busy to act on an abort or a close.
 _BRIEFLY = 1.0
 # How long the ranks get to hear of a failure from each other, which tells them who is at fault. A
 # rank that hears first from the driver aborts in its own name.
 _HEAD_START = 0.5
-# How long after its deadline a rank's own account of a failed set-up may take to arrive.
-_REPORT_WITHIN = 3.0
 # How long a busy actor may keep its figures and its history waiting.
 _INSIGHT_WITHIN = 10.0
 # How long one that the others have seen fail may take to show that it is alive after all.
@@ -82,13 +79,6 @@ def check_actors(actors: Iterable[Actor]) -> list[Actor]:
         if (first := ranks.setdefault(_compat.actor_id(actor), rank)) != rank:
             raise UsageError(f"ranks {first} and {rank} are the same actor")
     return actors
-
-
-def is_death(error: BaseException | None) -> bool:
-    """Whether the task's own actor died, and not one that the task called."""
-    return isinstance(error, RayActorError | OutOfMemoryError) and not isinstance(
-        error, RayTaskError
-    )
 
 
 class Job:
@@ -320,76 +310,17 @@ class Job:
         self._attempt = dataclasses.replace(
             self._attempt, key=uuid.uuid4().hex, driver=ray.get_runtime_context().get_job_id()
         )
-        timeout = self._attempt.options.connect_timeout
-        addresses: dict[int, str] = {}
         try:
-            self._run_on_all(lambda *_: (_actor.bind, replaces), addresses, timeout)
-            roster = [addresses[rank] for rank in range(len(actors))], _options.new_token()
-            joined: dict[int, _actor.Joined] = {}
-            self._run_on_all(
-                lambda rank, first: (_actor.join, rank, roster if first else None),
-                joined,
-                timeout + _REPORT_WITHIN,
-            )
-            self._noting = {rank for rank, each in joined.items() if each.notes_tasks}
+            joined = _forming.form(actors, self._attempt, replaces)
+            self._noting = {rank for rank, each in enumerate(joined) if each.notes_tasks}
         except BaseException as error:
             absent = error.peer if isinstance(error, RendezvousError) else None
             answering = [actor for rank, actor in enumerate(actors) if rank != absent]
             self._release(answering, _actor.release)
             raise
 
-    def _run_on_all(
-        self,
-        task_for: Callable[[int, bool], tuple[Any, ...]],
-        results: dict[int, Any],
-        timeout: float,
-    ) -> None:
-        """Runs a set-up task on each actor, again and again until it gives a true result.
-
-        `task_for` gets the rank, and whether this is the first time.
-        """
-        deadline = time.monotonic() + timeout
-        waiting = {
-            self._tell(a, *task_for(rank, True)): rank for rank, a in enumerate(self._actors)
-        }
-        while waiting:
-            ready, _ = ray.wait(list(waiting), timeout=max(deadline - time.monotonic(), 0))
-            if not ready:
-                raise _no_answer(sorted(waiting.values()), self._attempt.options.connect_timeout)
-            rank = waiting.pop(ready[0])
-            if result := _set_up_result(ready[0], rank):
-                results[rank] = result
-            else:
-                waiting[self._tell(self._actors[rank], *task_for(rank, False))] = rank
-
 
 def _cancel(refs: Iterable[Ref]) -> None:
     for ref in refs:
         with contextlib.suppress(Exception):  # it is not a task's, or not this driver's
             ray.cancel(ref, recursive=False)
-
-
-def _no_answer(ranks: list[int], timeout: float) -> RendezvousError:
-    others = f" (nor did {', '.join(map(str, ranks[1:9]))})" if ranks[1:] else ""
-    return RendezvousError(
-        f"rank {ranks[0]} did not answer within connect_timeout, {timeout:g} s{others}: its actor "
-        "has not started or is busy; see in `ray status` whether the cluster has room for it",
-        peer=ranks[0],
-    )
-
-
-def _set_up_result(ref: Ref, rank: int) -> Any:
-    """The result of a set-up task, or an error of ours that names the rank."""
-    try:
-        return ray.get(ref)
-    except Exception as error:
-        cause = error.cause if isinstance(error, RayTaskError) else error
-        if isinstance(cause, UsageError):
-            raise UsageError(f"rank {rank}: {cause}") from None
-        if isinstance(cause, CollectiveError) and cause.rank is not None:
-            raise cause from None
-        if is_death(error):
-            reason = "its actor died"
-        else:
-            reason = str(cause) if isinstance(cause, SilvicError) else summarize(cause)
-        raise RendezvousError(f"rank {rank} could not join: {reason}", peer=rank) from error

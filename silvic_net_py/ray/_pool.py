@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import ray
 
 from .._errors import PeerLostError
-from . import _job
+from . import _compat
 from ._compat import Actor, Ref
 from ._placement import Placement
 from ._watchdog import Process, Watchdog
@@ -18,6 +18,7 @@ from ._worker import Worker
 # How long a job that has enough workers to start waits for more that the cluster has room for.
 _REST_WITHIN = 10.0
 _CHECK_EVERY = 2.0
+_FREE_STARTS = 3  # for each worker, that fail before it runs and count as no failure
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,6 +49,7 @@ class Pool:
         self._kind: Any = ray.remote(Worker)
         self._members: list[_Started | None] = []  # by rank; None for one that was lost
         self._joining: list[_Started] = []
+        self._false_starts = 0  # since a worker last joined
         self._watchdog = Watchdog(heartbeat, self._processes, self._end_frozen)
 
     def _all(self) -> list[_Started]:
@@ -61,6 +63,11 @@ class Pool:
             if each.process() == process:
                 each.is_frozen = True
                 ray.kill(each.actor)
+
+    def nodes_of(self, ranks: Iterable[int]) -> set[str]:
+        """Where some members run."""
+        members = filter(None, (self._members[rank] for rank in ranks))
+        return {process[0] for member in members if (process := member.process())}
 
     def how_lost(self, rank: int) -> str:
         """Why Ray has reported a member's death."""
@@ -112,6 +119,7 @@ class Pool:
             if len(ready) < needed:
                 return self.fill(timeout, may_lose)
         self._joining = [each for each in self._joining if each not in ready]
+        self._false_starts = 0 if ready else self._false_starts
         ready.sort(key=lambda each: (each.process() or ("",))[0])
         if self._keeps_ranks:
             self._members = [member or ready.pop(0) for member in self._members]
@@ -131,10 +139,13 @@ class Pool:
             try:
                 ray.get(each.loaded)
             except Exception as error:
-                if not _job.is_death(error):
+                if not _compat.is_death(error):
                     raise
                 self._joining.remove(each)
-                if not may_lose(error):
+                # Ray may put it on a node that it does not yet know to be gone.
+                self._false_starts += 1
+                is_free = not each.process() and self._false_starts <= _FREE_STARTS * self._most
+                if not is_free and not may_lose(error):
                     self._most -= 1
                 if self._most < self._least:
                     raise PeerLostError(

@@ -13,6 +13,7 @@ from .._errors import RendezvousError, summarize
 from .._native import log
 from . import _job, _placement
 from ._attempt import Attempt, Outcome
+from ._budget import Budget
 from ._compat import Ref
 from ._pool import Pool
 
@@ -56,15 +57,14 @@ def run(
         pool = Pool(placement, least, num_workers, arguments, heartbeat)
         cleanup.callback(pool.close)
         job = _job.Job(dataclasses.replace(plan, recovers=max_failures > 0))
-        return _Retries(job, pool, max_failures).run(arguments)
+        return _Retries(job, pool, Budget(max_failures)).run(arguments)
 
 
 class _Retries:
     """Makes attempts until one has results."""
 
-    def __init__(self, job: _job.Job, pool: Pool, max_failures: int) -> None:
-        self._job, self._pool, self._max_failures = job, pool, max_failures
-        self._failures = 0
+    def __init__(self, job: _job.Job, pool: Pool, budget: Budget) -> None:
+        self._job, self._pool, self._budget = job, pool, budget
 
     def run(self, arguments: list[Ref]) -> list[Any]:
         outcome, size = Outcome(), 0
@@ -80,9 +80,12 @@ class _Retries:
                 self._report(outcome, len(actors))
             elif 0 < size < len(actors):
                 log.info("the group grows from %d workers to %d", size, len(actors))
-            may_fail, size = self._failures < self._max_failures, len(actors)
-            outcome = Attempt(self._job, self._pool, may_fail=may_fail).make(actors, arguments)
-            self._failures += outcome.failure is not None
+            size, outcome = (
+                len(actors),
+                Attempt(self._job, self._pool, self._budget).make(actors, arguments),
+            )
+            if outcome.failure:
+                self._budget.spend(self._pool.nodes_of(outcome.lost))
             for rank in outcome.lost:
                 self._pool.drop(rank)
             if outcome.failure and not outcome.holds_state:
@@ -90,18 +93,20 @@ class _Retries:
         return outcome.results
 
     def _may_lose(self, error: Exception) -> bool:
-        if self._failures == self._max_failures:
+        if not self._budget.allows(set()):
             return False
-        self._failures += 1
-        log.warning("a worker was lost as it started, and another will: %s", summarize(error))
+        self._budget.spend(set())
+        log.warning(
+            "a worker was lost as it started, and another takes its place: %s", summarize(error)
+        )
         return True
 
     def _report(self, outcome: Outcome, size: int) -> None:
         failure = outcome.failure
         log.warning(
             "failure %d of %d: lost %s; %s with %d workers; the cause: %s",
-            self._failures,
-            self._max_failures,
+            min(self._budget.spent(), self._budget.most),
+            self._budget.most,
             ", ".join(f"rank {rank}" for rank in outcome.lost) or "a link",
             "going on" if outcome.holds_state else "starting afresh",
             size,

@@ -10,11 +10,13 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 _LOOK_EVERY = 0.1
+_NODE_ANSWERS_WITHIN = 10.0
 _LEAST_PATIENCE = 1.0  # Ray's threads may rest for less
 
 Process = tuple[str, int]  # a node's id, and a process's on it
@@ -38,6 +40,20 @@ def _frozen_among(processes: list[int], seconds: float) -> list[int]:
     return list(still)
 
 
+def _pinned(node: str) -> Any:
+    strategy: Any = NodeAffinitySchedulingStrategy(node, soft=False)
+    return ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=strategy)(_frozen_among)
+
+
+def is_up(node: str) -> bool:
+    """Whether a node still runs tasks. Ray itself takes longer to give one up."""
+    try:
+        ray.get(_pinned(node).remote([], 0), timeout=_NODE_ANSWERS_WITHIN)
+    except ray.exceptions.RayError:
+        return False
+    return True
+
+
 class Watchdog:
     """A thread of the driver."""
 
@@ -59,17 +75,13 @@ class Watchdog:
         self._thread.join()
 
     def _watch(self) -> None:
-        look = ray.remote(num_cpus=0, max_retries=0)(_frozen_among)
         while not self._stopped.wait(min(self._seconds, threading.TIMEOUT_MAX)):
             by_node: dict[str, list[int]] = {}
             for node, process in self._processes():
                 by_node.setdefault(node, []).append(process)
-            asked = {}
-            for node, processes in by_node.items():
-                there = look.options(
-                    scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)
-                )
-                asked[there.remote(processes, self._seconds)] = node
+            asked = {
+                _pinned(node).remote(some, self._seconds): node for node, some in by_node.items()
+            }
             while asked and not self._stopped.is_set():
                 for ref in ray.wait(list(asked), timeout=_LOOK_EVERY)[0]:
                     node = asked.pop(ref)

@@ -21,6 +21,8 @@ import silvic_net_py as sn
 def cluster():
     variables = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_health_check_period_ms": "1000",
+        "RAY_health_check_initial_delay_ms": "1000",
         "PYTHONPATH": str(Path(__file__).parents[1]),
     }
     with (
@@ -73,7 +75,7 @@ def test_a_job_outlives_a_node(cluster, tmp_path, min_workers):
         if min_workers:
             wait_for((tmp_path / "size 2").exists)
         node = cluster.add_node(num_cpus=2)
-        wait_for(lambda: len(list(tmp_path.glob("size 4 in*"))) == 6)
+        wait_for(lambda: job.done() or len(list(tmp_path.glob("size 4 in*"))) == 6)
         (tmp_path / "enough").touch()
         results = job.result()
     steps, sizes = zip(*results[0]["steps"], strict=True)
