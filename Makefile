@@ -13,11 +13,11 @@ CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
 
-# The schedules are pure, so the race detector would only slow their tests.
+# The schedules are pure, so the race detector would only slow their tests. Many Python tests mostly wait, so three run at once.
 test: $(CORE) .venv/has-tests
 	go test -race $$(go list ./... | grep -v /schedule$$)
 	go test ./engine/internal/schedule
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile
 
 test-slow: $(CORE) .venv/has-tests
 	$(BIN)/pytest tests/slow

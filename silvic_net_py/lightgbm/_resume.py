@@ -1,7 +1,9 @@
 """Lets a training go on where it was, when `sn.ray.run` calls the user's function again."""
 
 import contextlib
+import dataclasses
 import hashlib
+import numbers
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,6 +21,9 @@ from ._training import Setup, Training
 
 # Of all the trainings since the last checkpoint. Beyond this, the oldest would be trained again.
 _MOST_BYTES = 256 << 20
+# Where a function or a partial one keeps what it was made with.
+_SETTINGS = ("__qualname__", "__defaults__", "__kwdefaults__", "func", "args", "keywords")
+_MOST_SETTINGS = 100  # a longer list is data
 
 
 class _Kept(NamedTuple):
@@ -60,10 +65,22 @@ def _digest_of_rows(setup: Setup, shard: Shard) -> int:
     return int(_mixed(rows + np.uint64(1)).sum(dtype=np.uint64))
 
 
-def _identity(function: Any) -> object:
-    function = getattr(function, "func", function)  # as an estimator wraps it
-    code = getattr(function, "__code__", None)
-    return getattr(function, "__qualname__", type(function).__name__), code and code.co_code
+def _identity(value: Any, depth: int = 4) -> object:
+    """A function's code, and the plain values that it holds. Arrays may be of a rank's own rows."""
+    if isinstance(value, numbers.Number | str | bytes):
+        return value
+    if isinstance(value, dict):
+        value = list(value.items())
+    if depth and isinstance(value, list | tuple) and len(value) <= _MOST_SETTINGS:
+        return [_identity(each, depth - 1) for each in value]
+    if not (depth and callable(value)) or isinstance(value, type):
+        return None
+    held = [getattr(value, name, None) for name in _SETTINGS]
+    held.append(getattr(getattr(value, "__self__", value), "__dict__", None))
+    if code := getattr(value, "__code__", None):
+        held += [code.co_code, code.co_consts, [value.__globals__.get(n) for n in code.co_names]]
+        held += [cell.cell_contents for cell in value.__closure__ or ()]
+    return type(value).__name__, [_identity(each, depth - 1) for each in held]
 
 
 def _key(setup: Setup, request: Request, measured: dict[str, Shard]) -> bytes:
@@ -103,11 +120,14 @@ class Resumption:
         if max(rounds):
             own = kept.progress[self._key] = group.broadcast_object(own, rounds.index(max(rounds)))
             self.model = lightgbm.Booster(model_str=own.text)
-            self.progress = Progress(list(own.progress.history), own.progress.stop)
+            self.progress = dataclasses.replace(own.progress, history=list(own.progress.history))
 
     @contextlib.contextmanager
     def keeping(self, training: Training) -> Iterator[None]:
         """Keeps the rounds that a block has completed, however it ends."""
+        now, then = map(_checks.describe_params, (training.booster.params, self.progress.params))
+        if reset := {n: v for n, v in then.items() if v != now.get(n) and n != "num_machines"}:
+            training.reset_parameter(reset)
         try:
             yield
         finally:

@@ -16,6 +16,7 @@ class Progress:
 
     history: list[list[Result]] = dataclasses.field(default_factory=list)  # by round
     stop: tuple[int, list[Result]] | None = None  # the best round and its results, if it stopped
+    params: _checks.Params = dataclasses.field(default_factory=dict)  # as callbacks have left them
 
 
 class Rounds:
@@ -24,7 +25,7 @@ class Rounds:
     def __init__(
         self, model: Any, params: _checks.Params, callbacks: list[Any], first: int, count: int
     ) -> None:
-        self._model, self._params = model, dict(params)
+        self._model, self._current_params, self._params = model, params, dict(params)
         self._first, self._end = first, first + count
         self._before = [c for c in callbacks if getattr(c, "before_iteration", False)]
         self._after = [c for c in callbacks if c not in self._before]
@@ -65,5 +66,6 @@ class Rounds:
                     progress.history.append(results)
                     raise
                 progress.history.append(results)
+                progress.params = dict(self._current_params)
         except EarlyStopException as stop:
             progress.stop = stop.best_iteration + 1, stop.best_score

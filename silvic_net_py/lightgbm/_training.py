@@ -10,11 +10,12 @@ from typing import Any
 import lightgbm
 
 from .._buffers import Array
+from .._errors import UsageError
 from .._group.collectives import TcpCollective
 from . import _checks, _compat, _custom, _metrics, _network, _start, _trees
 from ._compat import Result
 from ._datasets import Datasets
-from ._shard import Fields, Shard, Survey
+from ._shard import Fields, Shard, Survey, read_fields
 from ._table import Rows
 
 # In a model's parameters, this says that a callback saved it before its training was over.
@@ -30,6 +31,13 @@ class Setup:
     init_model: lightgbm.Booster | None
     fevals: list[_custom.Feval]
     is_watched: bool  # a callback on some rank may look at the model in any round
+
+
+def _mark(dataset: Any) -> object:
+    """What changes when a Dataset's field is set."""
+    if _compat.handle(dataset) is None:
+        return id(dataset.label), id(dataset.weight)
+    return dataset.version
 
 
 class Training:
@@ -72,6 +80,7 @@ class Training:
         self.booster.best_iteration = 0
         if earlier := resumed or setup.init_model:
             _compat.call("BoosterMerge", _compat.handle(self.booster), _compat.handle(earlier))
+        self._marks = {shard: _mark(shard.dataset)}
         if train is shard.dataset:
             self._scored[shard] = train
         for each in measured.values():
@@ -94,6 +103,7 @@ class Training:
         if shard not in self._scored:
             self._scored[shard] = self._datasets.for_metrics(shard, self._starts[shard])
             self.booster.add_valid(self._scored[shard], shard.name)
+            self._marks[shard] = _mark(shard.dataset)
         return self._scored[shard]
 
     def changed(self) -> None:
@@ -114,8 +124,25 @@ class Training:
             self.booster.reset_parameter(named)
         self.version += 1
 
+    def _follow_fields(self) -> None:
+        """A callback may set a Dataset's labels or weights between rounds."""
+        for shard, mark in self._marks.items():
+            if mark == _mark(shard.dataset):
+                continue
+            if shard is self.shard and self.booster.train_set is not shard.dataset:
+                raise UsageError(
+                    "a callback has changed the fields of train_set, whose rows were dealt to "
+                    "other ranks: train in stages with init_model"
+                )
+            new = read_fields(shard.dataset, shard.table.rows)
+            for fields in (shard.fields, self._fields(shard)):
+                fields.label, fields.weight = new.label, new.weight
+            self._marks[shard] = _mark(shard.dataset)
+            self._all_fields.pop(shard, None)
+
     def step(self) -> None:
         """Trains one round."""
+        self._follow_fields()
         with contextlib.ExitStack() as stack:
 
             def objective(*arguments: object) -> Any:

@@ -1,5 +1,6 @@
 """The actor that `run` starts for each rank."""
 
+import copy
 import io
 import os
 import pickle
@@ -11,7 +12,7 @@ import numpy as np
 import ray
 
 from .._buffers import Array
-from .._errors import CollectiveError, summarize
+from .._errors import CollectiveError, PeerLostError, summarize
 from .._group.checkpoints import Checkpoints, Regroup
 from .._launch import registry
 from . import _actor
@@ -79,6 +80,13 @@ class Worker:
             return None
         except CollectiveError as error:  # which may be another group's, that not all ranks are in
             _actor.abort(self, attempt, f"it raised {summarize(error)}")
+            raise
+        except Exception as error:
+            if attempt.recovers and isinstance(
+                error.__cause__, PeerLostError
+            ):  # it only wraps that
+                _actor.abort(self, attempt, f"it raised {summarize(error.__cause__)}")
+                raise copy.copy(error.__cause__) from error
             raise
         finally:
             over.set()

@@ -20,19 +20,38 @@ if torch.__version__ < (2, 13):
 _c10d = torch._C._distributed_c10d
 
 
-def _takes_python_backends() -> bool:
-    try:
-        type("Probe", (_c10d.Backend,), {})(0, 1)
-    except TypeError:  # it has no constructor
-        return False
-    return True
+# Before this, a Python backend's work could not say whether it is over, or who sent a message.
+IS_BACKEND = torch.__version__ >= (2, 16)
+_CAN_REPLACE_GLOO = torch.__version__ >= (2, 15)
+
+
+class _StandIn(_c10d.Backend):  # type: ignore[misc, name-defined]
+    """torch 2.15 asks every process group for its backend, and then only for its abilities."""
+
+    supports_coalescing = supports_splitting = supports_shrinking = False
+    supports_reconfigure = supports_window = supports_abort_hooks = False
+
+    def getBackendName(self) -> str:
+        """The name."""
+        return "silvic"
 
 
 class _ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
-    """Where torch takes no backend that is written in Python, ours is the whole process group."""
+    """Where ours cannot be a backend, it is the whole process group."""
 
     _device_types = (torch.device("cpu"),)
     _name = ""
+    supports_coalescing = supports_splitting = False
+
+    def __init__(self, rank: int, size: int) -> None:
+        super().__init__(rank, size)
+        if _CAN_REPLACE_GLOO:
+            self._stand_in, kind = _StandIn(rank, size), dist.ProcessGroup.BackendType.CUSTOM
+            self._set_default_backend(kind)
+            self._register_backend(self._device_types[0], kind, self._stand_in)
+
+    def _get_backend(self, _device: object) -> object:
+        return self
 
     def _set_group_name(self, name: str) -> None:
         self._name = name
@@ -44,7 +63,6 @@ class _ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     group_name = property(getGroupName)
 
 
-IS_BACKEND = _takes_python_backends()
 Base: Any = _c10d.Backend if IS_BACKEND else _ProcessGroup
 
 
@@ -61,7 +79,7 @@ def register_as_gloo(create: Callable[..., Any]) -> None:
 
     Its type stays that of a custom backend: C++ would take one of Gloo's type for Gloo's own class.
     """
-    if not (IS_BACKEND and hasattr(dist.distributed_c10d, "_register_builtin_gloo_backend")):
+    if not _CAN_REPLACE_GLOO:
         raise UsageError(
             f"that needs torch 2.15 or later, and this is {torch.__version__}: upgrade it, or ask "
             'for the backend "silvic"'

@@ -1,12 +1,14 @@
 """`run` and `reconnect` carry a job's checkpoints past the loss of workers."""
 
 import ctypes
+import functools
 import json
 import os
 import signal
 import time
 
 import lightgbm as lgb
+import numpy as np
 import pytest
 import ray
 from actors import Worker, on_all
@@ -200,3 +202,36 @@ def test_lightgbm_resumes_on_fewer_workers_only_if_the_rows_are_the_same(
     if same_rows:
         assert best == result[-1]
         assert history["valid_0"]["l2"] == pytest.approx(result[2]["valid_0"]["l2"])
+
+
+def test_lightgbm_keeps_what_a_callback_has_set_and_resumes_no_other_objective(tmp_path):
+    def train_twice(train, rows, factor, strikes=lambda: None):
+        def objective(scores, data):
+            return scores - factor * data.get_label(), np.ones_like(scores)
+
+        def callback(env):
+            env.model.reset_parameter({"eta": 0.5}) if env.iteration == 1 else None
+            strikes() if env.iteration == 4 else None
+
+        x, y = by_date(600)
+        first = train(BASE | {"objective": objective}, lgb.Dataset(x[rows], y[rows]), 3)
+        second = train(BASE, lgb.Dataset(x[rows], y[rows]), 7, callbacks=[callback])
+        return first.predict(x) + second.predict(x)
+
+    def work(group):
+        factor = group.broadcast_object(1 if (tmp_path / "struck").exists() else 9)
+        rows, train = slice(group.rank, None, 2), functools.partial(sn.lightgbm.train, group)
+        return train_twice(train, rows, factor, lambda: group.rank and strike(tmp_path, "struck"))
+
+    ours, _ = sn.ray.run(work, 2, max_failures=1)
+    assert ours == pytest.approx(train_twice(lgb.train, slice(None), 1), abs=1e-6)
+
+
+def test_an_error_that_only_wraps_a_loss_is_retried(tmp_path):
+    def work(group):
+        try:
+            return train(group, 2, lambda *_: group.rank and strike(tmp_path, "struck"))["steps"]
+        except sn.CollectiveError as error:
+            raise ValueError("the step failed") from error
+
+    assert sn.ray.run(work, 2, max_failures=1) == [[(0, 2), (1, 2)]] * 2

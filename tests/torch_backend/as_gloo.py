@@ -245,7 +245,7 @@ def what_torch_keeps_for_real_backends_works_where_it_takes_ours_as_one():
     group = dist.new_group(backend="cpu:silvic,cuda:gloo")
     dist.all_reduce(total := torch.ones(1), group=group)
     assert total == 2 and sn.torch.get_group(group).stats().calls == 2
-    if torch.__version__ < (2, 15):
+    if torch.__version__ < (2, 14):
         with pytest.raises(ValueError, match="only implemented for GLOO"):
             dist.monitored_barrier(group)
         return

@@ -1,6 +1,7 @@
 """What a callback can read and do, on one rank or on all."""
 
 import copy
+import functools
 import pickle
 
 import lightgbm as lgb
@@ -136,3 +137,21 @@ def test_refit_is_refused_on_the_ranks_and_works_on_a_copy():
     assert pickle.loads(pickled).refit(X, -Y).predict(X) == pytest.approx(
         alone.predict(X), abs=1e-6
     )
+
+
+def test_labels_that_a_callback_sets_count_or_are_refused():
+    def run(train, rows, objective):
+        def flip(env):
+            data.set_label(-Y[rows]) if env.iteration == 1 else None
+
+        data = lgb.Dataset(X[rows], Y[rows])
+        return train(BASE | {"objective": objective}, data, 4, callbacks=[flip]).predict(X)
+
+    def work(group, rows):
+        train = functools.partial(sn.lightgbm.train, group)
+        predictions = run(train, rows, "l2")
+        with pytest.raises(sn.SilvicError, match="whose rows were dealt"):
+            run(train, rows, "l1")
+        return predictions
+
+    assert on_two(work)[0] == pytest.approx(run(lgb.train, slice(None), "l2"), abs=1e-6)
