@@ -36,7 +36,7 @@ func SendRecv[T Element](c *TCPCollective, data []T, dest int, out []T, source, 
 	return err
 }
 
-// AnyRank, as the source of a [SendRecv], is whichever rank sends first.
+// AnyRank is whichever rank sends first, as the source of a [SendRecv].
 const AnyRank = wire.Nobody
 
 func messageOf[T Element](data []T, peer, tag int) mailbox.Message {

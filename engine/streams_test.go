@@ -11,8 +11,8 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-func (f *forwarders) of(purpose wire.Purpose, from int) []*relayed {
-	return slices.DeleteFunc(f.connections(), func(r *relayed) bool { return r.hello.Purpose != purpose || r.hello.From != from })
+func (f *forwarders) dataFrom(rank int) []*relayed {
+	return slices.DeleteFunc(f.connections(), func(r *relayed) bool { return r.hello.Purpose != wire.Data || r.hello.From != rank })
 }
 
 func TestALinkGrowsItsStreamsAtALargeCallAndGivesTheSameBits(t *testing.T) {
@@ -20,13 +20,13 @@ func TestALinkGrowsItsStreamsAtALargeCallAndGivesTheSameBits(t *testing.T) {
 		f := &forwarders{}
 		group := f.join(t, 2, options)
 		checkAllreduce[float64](t, group, 0, 100, Sum)
-		require.Len(t, f.of(wire.Data, 0), 1)
+		require.Len(t, f.dataFrom(0), 1)
 		for trial, n := range []int{51_000, 1_200_001, 7, 9000, 51_000} {
 			checkAllreduce[float64](t, group, uint64(trial), n, Sum)
 			require.Eventually(t, func() bool { return len(group[0].member.Links.Get(1, true).Descriptors()) == streams }, deadline, time.Millisecond)
 		}
-		require.Len(t, f.of(wire.Data, 0), streams)
-		for _, further := range f.of(wire.Data, 0)[1:] {
+		require.Len(t, f.dataFrom(0), streams)
+		for _, further := range f.dataFrom(0)[1:] {
 			require.Equal(t, options.Unencrypted, further.hello.Session == [16]byte{}, "it needs no TLS of its own")
 		}
 	}
@@ -72,7 +72,7 @@ func TestResetsInTheMiddleOfCallsGiveRightResultsOrNameTheLink(t *testing.T) {
 			defer close(done)
 			for range 5 {
 				time.Sleep(100 * time.Millisecond)
-				for _, r := range f.of(wire.Data, 1) {
+				for _, r := range f.dataFrom(1) {
 					r.reset()
 				}
 			}

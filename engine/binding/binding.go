@@ -14,7 +14,7 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// What a binding asks for. The command engine/internal/names prints the numbers of the last three.
+// Call and the others are what a binding asks for. The command engine/internal/names prints the numbers of the last three.
 type (
 	Call    = call.Arguments
 	Member  = call.Member

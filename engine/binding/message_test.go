@@ -95,7 +95,7 @@ func TestAPausedCallGoesOnWithoutItsCaller(t *testing.T) {
 func TestAReceiveIsUnderTheTimeoutOnlyWhileAwaited(t *testing.T) {
 	const timeout = 200 * time.Millisecond
 	group, got := newGroup(t, 2, engine.Options{}), []int64{0}
-	group[0].SetTimeout(timeout)
+	require.NoError(t, group[0].SetTimeout(timeout))
 	stop, never := submitMessages(group[0], 1, nil, message(got, 1, 0)), submitMessages(group[0], 2, nil, message(nil, 1, 1))
 	time.Sleep(3 * timeout)
 	require.NoError(t, exchange(group[1], message([]int64{7}, 0, 0), nil).err)

@@ -80,11 +80,12 @@ func (l *Lane) drive(op *Op, seen uint64) (doomed bool) {
 		if now >= l.nextReview {
 			l.review(now)
 		}
-		if op == nil {
+		switch {
+		case op == nil:
 			pauseAt = now + time.Hour
-		} else if pauseAt == 0 && spunOut {
+		case pauseAt == 0 && spunOut:
 			pauseAt = now + idlePauseEvery
-		} else if pauseAt == 0 {
+		case pauseAt == 0:
 			pauseAt = now + pauseEvery
 		}
 		if !moved && !waiting {

@@ -91,7 +91,7 @@ type Lane struct {
 func newLane(d *Driver, subject judge.Subject, bell *link.Bell) *Lane {
 	l := &Lane{driver: d, subject: subject, bell: bell, kick: make(chan struct{}, 1), slack: Forever}
 	l.sleeper.Bell, l.sleeper.Held, l.idle.L = bell, l, l
-	l.deadlines.init()
+	l.init()
 	return l
 }
 

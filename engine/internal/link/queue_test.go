@@ -97,3 +97,33 @@ func TestBothWaysOfCopyingGiveTheSameBytes(t *testing.T) {
 		require.Zero(t, memory[burst])
 	}
 }
+
+func TestAWriterCollectsWhatTheReaderLeftOnlyOnceItIsGivenBack(t *testing.T) {
+	memory := make([]byte, controlSize+minQueue)
+	writer, reader := newQueue(memory, Outgoing), newQueue(memory, Incoming)
+	for round := range 5 { // so that a frame wraps round the end
+		sent, collected := bytes.Repeat([]byte{byte(round)}, 1504), make([]byte, 1504)
+		for left := sent; len(left) > 0; {
+			n, err := writer.move(nil, left)
+			require.NoError(t, err)
+			left = left[n:]
+		}
+		for reader.position < writer.position {
+			done, err := writer.collect(collected, writer.position)
+			require.NoError(t, err)
+			require.False(t, done)
+			view, _ := reader.peek(1000)
+			for i := range view {
+				view[i] += 100
+			}
+			reader.publish(reader.position + uint64(len(view)))
+		}
+		done, err := writer.collect(collected, writer.position)
+		require.NoError(t, err)
+		require.True(t, done)
+		require.Equal(t, bytes.Repeat([]byte{byte(round + 100)}, 1504), collected)
+	}
+	reader.publish(writer.position + 2*minQueue)
+	_, err := writer.collect(make([]byte, 8), writer.position+8)
+	require.ErrorIs(t, err, errCorrupt)
+}

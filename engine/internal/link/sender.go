@@ -73,7 +73,10 @@ func (s *Sender) add(index int, conn *net.TCPConn) (err error) {
 }
 
 func (s *Sender) eachStream(yield func(int, socket) bool) {
-	for up := s.up; up != 0 && yield(bits.TrailingZeros32(up), s.streams[bits.TrailingZeros32(up)]); up &= up - 1 {
+	for up := s.up; up != 0; up &= up - 1 {
+		if index := bits.TrailingZeros32(up); !yield(index, s.streams[index]) {
+			return
+		}
 	}
 }
 

@@ -83,7 +83,8 @@ func (b *Mailbox) reportStranded() {
 	}) {
 		return
 	}
-	for r, next := b.unfinished.next, b.unfinished.next; r != &b.unfinished && !b.halted && !b.lane.Suspended(); r = next {
+	var next *request
+	for r := b.unfinished.next; r != &b.unfinished && !b.halted && !b.lane.Suspended(); r = next {
 		switch next = r.next; {
 		case r.peer == wire.Nobody && alone:
 			if notice := failure.NoSenders(len(b.peers), b.rank, r.tag); r.standing() {

@@ -27,8 +27,8 @@ func (s *sessions) add(peer int, secret seal.Secret) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	kept := append(s.byPeer[peer], session{id, secret})
-	s.byPeer[peer] = kept[max(len(kept)-sessionsKept, 0):]
+	earlier := s.byPeer[peer]
+	s.byPeer[peer] = append(earlier[max(len(earlier)+1-sessionsKept, 0):], session{id, secret})
 }
 
 func (s *sessions) find(peer int, id [16]byte) seal.Secret {
