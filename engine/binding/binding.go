@@ -14,14 +14,19 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// Call and the others are what a binding asks for. The command engine/internal/names prints the numbers of the last three.
 type (
-	Call    = call.Arguments
-	Member  = call.Member
+	// Call is a collective.
+	Call = call.Arguments
+	// Member is one array of a call on many.
+	Member = call.Member
+	// Message is a send or a receive.
 	Message = mailbox.Message
-	Kind    = wire.Kind
-	Op      = reduce.Op
-	DType   = reduce.DType
+	// Kind numbers a collective. The command engine/internal/names prints these numbers, and those below.
+	Kind = wire.Kind
+	// Op numbers an operator.
+	Op = reduce.Op
+	// DType numbers a type of element.
+	DType = reduce.DType
 )
 
 // Group is a group as a binding sees it. Its errors are those of package engine.
