@@ -5,6 +5,7 @@ address, and queries the cloud metadata addresses even when usage statistics are
 """
 
 import contextlib
+import functools
 import logging
 import os
 import site
@@ -18,13 +19,19 @@ import ray
 from ray._private import ray_constants
 
 
-@contextlib.contextmanager
-def quiet_environment() -> Iterator[dict[str, str]]:
+@functools.cache
+def _home() -> tempfile.TemporaryDirectory[str]:
+    """Ray saves its token there once, and this process's later clusters need it too."""
+    home = tempfile.TemporaryDirectory(prefix="silvic-ray-")
+    # Ray skips the query if the home folder holds the file of a cluster that it launched.
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return home
+
+
+def quiet_environment() -> dict[str, str]:
     """The variables that keep Ray's processes from asking which cloud they are in."""
-    with tempfile.TemporaryDirectory(prefix="silvic-ray-") as home:
-        # Ray skips the query if the home folder holds the file of a cluster that it launched.
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        yield {"HOME": home, "PYTHONUSERBASE": site.getuserbase(), "RAY_USAGE_STATS_ENABLED": "0"}
+    base = site.getuserbase()
+    return {"HOME": _home().name, "PYTHONUSERBASE": base, "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 @contextlib.contextmanager
@@ -32,7 +39,7 @@ def cluster(address: str | None = None, **options: Any) -> Iterator[None]:
     """Runs the block on the cluster at `address`, or else on a new one on loopback."""
     with contextlib.ExitStack() as stack:
         if address is None:
-            variables = stack.enter_context(quiet_environment())
+            variables = quiet_environment()
             # Despite its name, this makes 127.0.0.1 the node's address on Linux too. This process
             # read it when it imported Ray, so the constant needs changing as well.
             variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

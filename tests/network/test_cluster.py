@@ -37,11 +37,8 @@ def node(host, env, *flags):
 
 @pytest.fixture(scope="module")
 def on_head():
-    with (
-        hosts.network(2),
-        local_ray.quiet_environment() as variables,
-        tempfile.TemporaryDirectory() as temporary,
-    ):
+    variables = local_ray.quiet_environment()
+    with hosts.network(2), tempfile.TemporaryDirectory() as temporary:
         for host in range(2):
             hosts.on(host, "ip link add docker0 up type bridge")
             hosts.on(host, "ip address add 172.17.0.1/16 dev docker0")

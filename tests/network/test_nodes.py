@@ -26,8 +26,7 @@ def cluster():
         "PYTHONPATH": str(Path(__file__).parents[1]),
     }
     with (
-        local_ray.quiet_environment() as quiet,
-        mock.patch.dict(os.environ, quiet | variables),
+        mock.patch.dict(os.environ, local_ray.quiet_environment() | variables),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         cluster = Cluster(True, head_node_args={"num_cpus": 2, "include_dashboard": False})

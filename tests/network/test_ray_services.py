@@ -55,7 +55,8 @@ AUTOSCALING = {
 @contextlib.contextmanager
 def head(*flags, **variables):
     """Yields a function that runs a driver. The head and all it starts end with its namespace."""
-    with local_ray.quiet_environment() as quiet, tempfile.TemporaryDirectory() as temporary:
+    quiet = local_ray.quiet_environment()
+    with tempfile.TemporaryDirectory() as temporary:
         env = os.environ | quiet | variables | {"PYTHONUNBUFFERED": "1", "RAY_TMPDIR": temporary}
         env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
         env["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # or Ray Client's server can crash as it starts
