@@ -70,6 +70,16 @@ def parameter_text(params: dict[str, Any]) -> bytes:
     return str(_basic._param_dict_to_str(params)).encode()
 
 
+def parse(params: dict[str, Any]) -> None:
+    """Raises if LightGBM cannot read the parameters, or finds that they conflict."""
+    call("GetSampleCount", 1, parameter_text(params), ctypes.byref(ctypes.c_int()))
+
+
+def warn(message: str) -> None:
+    """Logs a warning where LightGBM's own go."""
+    _basic._log_info(f"[LightGBM] [Warning] {message}")
+
+
 @functools.cache
 def spellings() -> dict[str, tuple[str, int]]:
     """Each spelling's parameter, and its place among that one's. The first that is given wins."""

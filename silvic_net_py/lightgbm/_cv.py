@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import lightgbm
@@ -17,10 +18,6 @@ from ._rounds import Progress, Rounds
 from ._shard import Fields, Shard, read_fields
 from ._training import Setup, Training
 
-_OF_FOLDS = ("folds", "nfold", "stratified", "shuffle", "seed")
-_OTHERS = ("metrics", "feval", "init_model", "fpreproc", "callbacks")
-_FLAGS = ("eval_train_metric", "return_cvbooster")
-
 Fold = tuple[Array, Array]  # the rows to train on and to test on, by their numbers over all ranks
 
 
@@ -30,35 +27,43 @@ def cv(
     params: dict[str, Any],
     train_set: lightgbm.Dataset,
     num_boost_round: int = 100,
-    **kwargs: Any,
+    folds: Any = None,
+    nfold: int = 5,
+    stratified: bool = True,
+    shuffle: bool = True,
+    metrics: str | list[str] | None = None,
+    feval: Any = None,
+    init_model: str | Path | lightgbm.Booster | None = None,
+    fpreproc: Callable[..., Any] | None = None,
+    seed: int = 0,
+    callbacks: list[Callable[..., Any]] | None = None,
+    eval_train_metric: bool = False,
+    return_cvbooster: bool = False,
 ) -> dict[str, Any]:
     """Cross-validates on all ranks' rows, and returns `lightgbm.cv`'s dict on each.
 
     The arguments after `group` are those of `lightgbm.cv`. The rows are numbered in rank order.
     """
+    how = {"nfold": nfold, "stratified": stratified, "shuffle": shuffle, "seed": seed}
     with _checks.agreeing(group) as facts:
-        if unknown := sorted(kwargs.keys() - {*_OF_FOLDS, *_OTHERS, *_FLAGS}):
-            raise UsageError(f"cv has no argument {unknown[0]!r}")
-        metrics, feval, init_model, fpreproc, callbacks = map(kwargs.get, _OTHERS)
         params = params if metrics is None else params | {"metric": metrics}
         request = _request.read(
             group.world_size, params, train_set, num_boost_round, feval, init_model, callbacks
         )
-        facts |= request.facts() | request.shard.facts()
-        facts |= {name: kwargs[name] for name in (*_OF_FOLDS[1:], *_FLAGS) if name in kwargs}
-        facts |= {f"use of {name}": kwargs.get(name) is not None for name in ("folds", "fpreproc")}
+        facts |= request.facts() | request.shard.facts() | how
+        facts |= {"eval_train_metric": eval_train_metric, "return_cvbooster": return_cvbooster}
+        facts |= {"use of folds": folds is not None, "use of fpreproc": fpreproc is not None}
     setup = request.set_up(group, [request.shard])
-    whole, folds = Fields.joined(group.allgather_object(request.shard.fields)), []
+    whole, made = Fields.joined(group.allgather_object(request.shard.fields)), []
     with _checks.agreeing(group):
         if group.rank == 0:  # alone, since a splitter may be random
-            how = {name: kwargs[name] for name in _OF_FOLDS if name in kwargs}
-            folds = _folds(whole, _checks.objective(request.params), how)
+            made = _folds(whole, _checks.objective(request.params), how | {"folds": folds})
     with _checks.aborting(group):
         trainings = [
-            _training(setup, request, fold, whole, fpreproc, kwargs.get("eval_train_metric", False))
-            for fold in group.broadcast_object(folds)
+            _training(setup, request, fold, whole, fpreproc, eval_train_metric)
+            for fold in group.broadcast_object(made)
         ]
-        return _run(request, trainings, kwargs.get("return_cvbooster", False))
+        return _run(request, trainings, return_cvbooster)
 
 
 class _Numbers(lightgbm.Dataset):

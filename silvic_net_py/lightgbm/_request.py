@@ -8,8 +8,8 @@ import lightgbm
 
 from .._errors import UsageError
 from .._group.collectives import TcpCollective
-from . import _checks, _compat, _custom
-from ._datasets import Datasets
+from . import _checks, _compat, _custom, _metrics
+from ._datasets import Datasets, stand_in
 from ._shard import Shard
 from ._training import Setup
 
@@ -62,11 +62,33 @@ def read(
     named, shard = _checks.distributed(params, world_size), Shard("train_set", train_set, None)
     if (rounds := named.setdefault("num_iterations", num_boost_round)) <= 0:
         raise UsageError(f"the number of boosting rounds must be greater than 0, not {rounds}")
+    _try_out(named)
+    _warn_of_ignored(params)
     if isinstance(init_model, str | Path):
         init_model = lightgbm.Booster(model_file=init_model)
     for_datasets = _checks.distributed((train_set.params or {}) | params, world_size)
     ordered = _in_order([*(callbacks or []), *_early_stopping(named)])
     return Request(named, for_datasets, rounds, shard, _custom.listed(feval), init_model, ordered)
+
+
+def _try_out(params: _checks.Params) -> None:
+    """Meets a mistyped parameter now, since an error in mid-training ends the group."""
+    if callable(params.get("objective")):
+        params = params | {"objective": "none"}
+    with _compat.unlogged():
+        _compat.parse(params)
+    _metrics.without_features(params, stand_in())
+
+
+def _warn_of_ignored(params: _checks.Params) -> None:
+    """LightGBM gets one spelling of each parameter, so it cannot warn of the others itself."""
+    named = _checks.by_main_name(params)
+    if int(named.get("verbosity", 1)) < 0:
+        return
+    for key, value in params.items():
+        for name, own in _checks.by_main_name({key: value}).items():
+            if str(own) != str(named[name]):
+                _compat.warn(f"{name} is set={named[name]}, {key}={value} will be ignored")
 
 
 def _early_stopping(params: _checks.Params) -> list[Any]:

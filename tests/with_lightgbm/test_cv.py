@@ -1,5 +1,7 @@
 """Cross-validation gives what one process's does, however the rows are cut."""
 
+import inspect
+
 import lightgbm as lgb
 import numpy as np
 import pytest
@@ -66,7 +68,7 @@ def test_the_dict_is_that_of_one_process(case, shares):
     ("arguments", "text"),
     [
         (lambda rank: {"nfold": 3 + rank}, "differ in nfold"),
-        (lambda rank: {"nfolds": 3}, "no argument 'nfolds'"),
+        (lambda rank: {"metrics": "multi_logloss"}, "objective and metrics don't match"),
         (lambda rank: {"folds": [([0, 1], [3000])]}, "the 3000 rows of all ranks"),
         (lambda rank: {}, "continuous"),
     ],
@@ -78,3 +80,10 @@ def test_a_mistake_is_a_clear_error_on_all_ranks(arguments, text):
     with Threads(2) as threads:
         for error in threads.errors(work):
             assert type(error) is sn.UsageError and text in str(error)
+
+
+def test_the_arguments_have_lightgbms_order_and_defaults():
+    own, theirs = (inspect.signature(cv).parameters for cv in (sn.lightgbm.cv, lgb.cv))
+    gone = ("feature_name", "categorical_feature")  # since LightGBM 4.6
+    expected = [(name, each.default) for name, each in theirs.items() if name not in gone]
+    assert [(name, each.default) for name, each in own.items()][1:] == expected

@@ -87,6 +87,32 @@ def test_a_mistake_on_one_rank_is_a_clear_error_on_all(pair, change, text):
         assert "rank 1" in str(error)
 
 
+@pytest.mark.parametrize(
+    ("params", "text"),
+    [
+        ({"objective": "binry"}, "binry"),
+        ({"num_leaves": "many"}, "num_leaves"),
+        ({"objective": "multiclass"}, "Number of classes"),
+        ({"boosting": "gdbt"}, "gdbt"),
+        ({"bagging_fraction": 80}, "bagging_fraction"),
+    ],
+)
+def test_a_parameter_that_lightgbm_refuses_leaves_the_group_whole(pair, params, text):
+    def work(group):
+        with pytest.raises(sn.UsageError, match=text):
+            sn.lightgbm.train(group, BASE | params, lgb.Dataset(X, Y), 1)
+        return sn.lightgbm.train(group, BASE, lgb.Dataset(X, Y), 1).num_trees()
+
+    assert pair.each(work) == [1, 1]
+
+
+@pytest.mark.parametrize(("verbosity", "eta", "count"), [(0, 0.5, 2), (0, 0.1, 0), (-1, 0.5, 0)])
+def test_each_rank_warns_of_an_alias_that_is_ignored(pair, capsys, verbosity, eta, count):
+    params = BASE | {"verbosity": verbosity, "eta": eta, "learning_rate": 0.1}
+    pair.each(lambda group: sn.lightgbm.train(group, params, lgb.Dataset(X, Y), 1))
+    assert capsys.readouterr().out.count(f"is set=0.1, eta={eta} will be ignored") == count
+
+
 @pytest.mark.parametrize("setting", ["min_delta", "first_metric_only"])
 def test_ranks_that_would_stop_at_different_rounds_are_refused(pair, setting):
     def work(group):
