@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import reference
 from calls import COLLECTIVES, Call
-from ranks import Ranks, run, tell
+from ranks import Ranks, listen, run, tell
 
 import silvic_net_py as sn
 
@@ -50,14 +50,19 @@ def test_all_name_a_host_that_vanishes_without_a_reset():
 
 
 def test_a_link_that_swallows_large_packets_is_named():
-    hosts.firewall(2, f"ip saddr {hosts.address(1)} meta length > 1000 drop")
-
     def work(group):
+        tell()
+        listen()
         group.timeout = 1
         group.allreduce(np.ones(100_000))
 
     with Ranks(work, 4, bind=hosts.bind, algorithm="ring") as ranks:
+        ranks.hear_all()
+        hosts.firewall(2, f"ip saddr {hosts.address(1)} meta length > 1000 drop")
+        ranks.say_all()
         ranks.blame(sn.CollectiveTimeoutError, None, "between rank 2 and rank 1", "MTU")
+    with Ranks(work, 4, bind=hosts.bind, connect_timeout=2) as ranks:  # a handshake is large too
+        ranks.blame(sn.RendezvousError, 2, "rank 1 could not connect to rank 2", "MTU")
 
 
 def test_a_firewall_admits_a_group_within_its_range_and_no_other():

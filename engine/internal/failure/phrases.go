@@ -76,7 +76,7 @@ var (
 // Connections that cannot be made.
 var (
 	CannotOpen      = phrase("{name} cannot open a connection: {text}")
-	CannotDial      = phrase("rank {n} could not connect to {name} within {text} ({text}); check that it is running, and that the address and port are open to rank {n}")
+	CannotDial      = phrase("rank {n} could not connect to {name} within {text} ({text}); check that it is running, that the address and port are open to rank {n}, and the path's MTU")
 	NotDialled      = phrase("{name} did not connect to {name} within connect_timeout; check that it has called connect, and can reach that address")
 	CutWhileMade    = phrase("the connection between rank {n} and {name} was damaged or cut while it was being made; check the network, and any forwarder between them")
 	WentDuringSetUp = phrase("{name} went away while the group formed: its process exited or was killed, or it gave up")
