@@ -4,10 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
-# Where we cannot take Gloo's name, these fail for that alone.
-ABOUT_GLOO = ("test_get_backend", "test_monitored_barrier") if torch.__version__ < (2, 15) else ()
+# These check the backend's name, or the words of Gloo's errors.
+ABOUT_GLOO = ("test_get_backend", "test_ddp_logging_data_cpu", "test_monitored_barrier")
 
 
 @pytest.mark.timeout(900)

@@ -1,4 +1,4 @@
-"""Runs the backend tests that torch ships, with our backend in Gloo's place.
+"""Runs the backend tests that torch ships, with our backend in Gloo's place under its own name.
 
 A test that fails is run on Gloo too. The outcomes are printed as JSON.
 """
@@ -16,8 +16,6 @@ from torch.distributed import distributed_c10d
 from torch.testing._internal import common_distributed
 from torch.testing._internal.distributed import distributed_test
 
-from silvic_net_py.torch._connect import replace_gloo
-
 SKIPS = {skip.exit_code for skip in common_distributed.TEST_SKIPS.values()}
 fork = multiprocessing.get_context("fork")
 
@@ -34,10 +32,7 @@ def run_rank(rank, name, store, backend, log):
 
     os.dup2(log.fileno(), 1)
     os.dup2(log.fileno(), 2)
-    if torch.__version__ < (2, 15):
-        distributed_c10d._new_process_group_helper = swapped
-    elif backend == "silvic":
-        replace_gloo()
+    distributed_c10d._new_process_group_helper = swapped
     torch.set_num_threads(1)
     pipe, _other_end = fork.Pipe()
     Suite._run(rank, name, store, pipe)
