@@ -99,8 +99,7 @@ func TestBothWaysOfCopyingGiveTheSameBytes(t *testing.T) {
 }
 
 func TestAWriterCollectsWhatTheReaderLeftOnlyOnceItIsGivenBack(t *testing.T) {
-	memory := make([]byte, controlSize+minQueue)
-	writer, reader := newQueue(memory, Outgoing), newQueue(memory, Incoming)
+	writer, reader := heapQueue()
 	for round := range 5 { // so that a frame wraps round the end
 		sent, collected := bytes.Repeat([]byte{byte(round)}, 1504), make([]byte, 1504)
 		for left := sent; len(left) > 0; {
