@@ -127,6 +127,10 @@ func (l *Lane) show(t *Timer, waited time.Duration) {
 	l.shown = t
 }
 
+// sparedFor is how long a call that a fault has spared may go without progress. It may be waiting for a frozen rank
+// whose neighbours have failed already, and so no longer report its silence.
+const sparedFor = 5 * time.Second
+
 // review tells the watch what this rank waits for, and when that has gone on too long. It returns how long a sleep
 // may last before the next review.
 func (l *Lane) review(monotonic time.Duration) time.Duration {
@@ -140,6 +144,11 @@ func (l *Lane) review(monotonic time.Duration) time.Duration {
 		t.since = now
 	}
 	waited, timeout := now-oldest.since, cmp.Or(oldest.Timeout, l.driver.Timeout())
+	if fault := w.Fault(); fault != nil && waited >= sparedFor {
+		notice := *fault
+		notice.Turn = 0
+		w.Post(notice)
+	}
 	switch t := l.first(awaited); {
 	case waited >= timeout:
 		l.show(oldest, waited)
