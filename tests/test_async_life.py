@@ -103,6 +103,8 @@ def test_completed_futures_keep_their_results_through_a_close():
         for i in range(40):
             futures.append(group.recv_async(np.zeros(1), group.rank, tag=1))
             group.send(np.full(1, float(i)), group.rank, tag=1)
+        group.send(np.ones(1), group.rank, tag=2)
+        group.recv(np.zeros(1), group.rank, tag=2)  # so all before it have arrived
         closed = on_another_thread(group.close)
         held.set()
         closed.result(DEADLINE)

@@ -40,7 +40,8 @@ def without_features(params: _checks.Params, fields: Fields, raw: Array | None =
     params = {name: params[name] for name in _OF_METRICS if name in params}
     fields, one = dataclasses.replace(fields, init_score=raw), _datasets.stand_in()
     with _compat.unlogged():
-        train = lightgbm.Dataset(np.zeros((1, 1)), one.label).construct()
+        threads = {"num_threads": params.get("num_threads", 0)}
+        train = lightgbm.Dataset(np.zeros((1, 1)), one.label, params=threads).construct()
         measured = _datasets.measurable(fields)
         _bins.like(dataset := lightgbm.Dataset(None), train, len(measured.label)).finish()
         _datasets.set_fields(dataset, measured)

@@ -82,8 +82,9 @@ class Case:
             return "product", (predictions.T * dataset.get_label()).sum(), True
 
         def look(env):
+            # LightGBM has one thread count for the process, and other ranks are training in it.
             numbers[f"SHAP {env.iteration}"] = copy.copy(env.model).predict(
-                X[:20], pred_contrib=True
+                X[:20], pred_contrib=True, num_threads=1
             )
 
         numbers, history, data = {}, {}, self.dataset(0, 2000, rank)
