@@ -100,7 +100,10 @@ func TestDamageOnALinkIsNeverReturnedAndTheLinkIsNamed(t *testing.T) {
 				group := joinAll(t, listeners, addresses, Options{TCPOnly: true, Timeout: 2 * time.Second})
 				armed.Store(true)
 				for _, err := range together(3, func(r int) error {
-					for value := 0.1 + 0.9*float64(trial%2); ; { // of which the second is packed
+					for call, value := 1, 0.1+0.9*float64(trial%2); ; call++ { // of which the second is packed
+						if r == 1 && call%50 == 0 { // damage to the handshake of a further stream ends no call
+							armed.Store(true)
+						}
 						data := slices.Repeat([]float64{value}, n)
 						if err := group[r].AllreduceSumF64(data); err != nil {
 							return err
