@@ -5,7 +5,10 @@ import inspect
 import itertools
 import numbers
 import operator
+import os
+import re
 import secrets
+import urllib.parse
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -119,6 +122,28 @@ def _streams(value: object) -> int:
     return 0
 
 
+def _storage(value: object) -> str | None:
+    """An absolute path, or a URI with its scheme in lower case."""
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"storage must be a path or a URI, not {type(value).__name__}")
+    if not (place := os.fsdecode(value).strip()) or "\0" in place:
+        raise UsageError(f"storage must be a path or a URI, not {place!r}")
+    if not (uri := re.fullmatch(r"([A-Za-z][A-Za-z0-9+.-]*):(/+)(.*)", place, re.DOTALL)):
+        return os.path.abspath(os.path.expanduser(place))
+    scheme, slashes, rest = uri[1].lower(), uri[2], uri[3]
+    if scheme == "file":
+        return os.path.abspath("/" + urllib.parse.unquote(rest.removeprefix("localhost/")))
+    return f"{scheme}:{slashes.ljust(2, '/')}{rest}"  # a Path makes one slash of two
+
+
+def _save_interval(value: object) -> float:
+    if not isinstance(value, bool) and value in (0, timedelta()):
+        return 0.0
+    return seconds("save_interval", value)
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """The options of `TcpCollective.connect`, checked and with their defaults."""
@@ -132,6 +157,8 @@ class Options:
     compress: bool
     encrypt: bool
     streams: int  # or 0 for "auto"
+    storage: str | None = dataclasses.field(repr=False)  # a URI may hold keys
+    save_interval: float
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> "Options":
@@ -154,6 +181,8 @@ class Options:
             compress=_flag("compress", given.get("compress", True)),
             encrypt=_flag("encrypt", given.get("encrypt", True)),
             streams=_streams(given.get("streams", "auto")),
+            storage=_storage(given.get("storage")),
+            save_interval=_save_interval(given.get("save_interval", 60)),
         )
 
     def for_engine(self) -> dict[str, object]:

@@ -11,6 +11,7 @@ LAYERS = [
     ["_core", "_errors", "_extras", "_names", "_shim"],
     ["_limits", "_options"],
     ["_buffers", "_native"],
+    ["_checkpoint"],
     ["_group"],
     ["_gloo", "_launch"],
     ["lightgbm", "ray", "torch"],

@@ -10,6 +10,7 @@ import (
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/expose"
 	"silvic-net/engine/internal/mailbox"
+	"silvic-net/engine/internal/member"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/wire"
 )
@@ -113,6 +114,9 @@ func (g *Group) Await(id int64, waiting bool) { g.inside.Mailbox.Await(id, waiti
 // SetStack takes a function that says where this rank's own code is. When the rank is late, the others' errors say "it
 // is" and then that. It is called on any goroutine, and must return within the given time, with "" if it cannot tell.
 func (g *Group) SetStack(describe func(within time.Duration) string) { g.inside.SetStack(describe) }
+
+// Place says which ranks share a host, and who they are in a parent group.
+func (g *Group) Place() member.Place { return g.inside.Place() }
 
 // Descriptors lists the group's sockets. A forked child must close its copies, which would otherwise hide this
 // process's death from its peers.

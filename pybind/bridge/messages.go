@@ -9,6 +9,7 @@ func (g *group) startMessages(r *C.silvic_request) (status int64) {
 	var sent, received binding.Message
 	var send, receive *binding.Message
 	object := r.spare.address != 0
+	sent.Reserved, received.Reserved = r.tag < 0, r.tag < 0
 	if r.sends != 0 {
 		send, sent.Peer, sent.Tag, sent.DType = &sent, int(r.dest), int(r.tag), binding.DType(r.dtype)
 		if sent.Data, sent.Shape, sent.Layout = view[byte](r.in), view[int](r.shape), uint64(r.layout); object {

@@ -151,10 +151,10 @@ func Split(handle int64, joins bool, color, key int64) (result int64) {
 	})
 }
 
-// Place returns a group's rank and size as JSON.
+// Place returns, as JSON, where a group's ranks stand.
 func Place(handle int64) string {
 	if g, ok := formed(handle); ok {
-		return encode([]int{g.Rank(), g.WorldSize()})
+		return encode(g.Place())
 	}
 	return ""
 }

@@ -1,16 +1,17 @@
 """The group, and its collectives."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
-from .. import _options, _shim
+from .. import _checkpoint, _options, _shim
 from .._buffers.arrays import Array
 from .._buffers.containers import CONTAINERS
 from .._errors import CollectiveError
 from .._names import OPS, Kind
-from . import many, objects, prepare, ragged, recovery
+from . import many, objects, prepare, ragged
 from .fast_path import fast_path
 from .forming import Connecting, Listener, Splitting
 from .futures import Future
@@ -58,11 +59,18 @@ class TcpCollective(Messenger):
 
         It takes over the listener, unless it refuses its arguments. The options are `timeout`,
         `connect_timeout`, `heartbeat_timeout`, `transport`, `algorithm`, `compress`, `encrypt`,
-        `streams` and `max_gather_bytes`.
+        `streams`, `max_gather_bytes`, `storage` and `save_interval`.
         """
         forming = Connecting(listener, rank, addresses, token, _options.Options.parse(options))
         forming.wait()
-        return cls(forming)
+        group = cls(forming)
+        if forming.options.storage:
+            try:
+                _checkpoint.settle(group)
+            except BaseException:
+                group._close(finish=False)
+                raise
+        return group
 
     @collective
     def split(self, color: int | None, key: int = 0) -> Self | None:
@@ -76,7 +84,8 @@ class TcpCollective(Messenger):
             color = int(color) if isinstance(color, bool | np.bool_) else color
             color = _options.integer("color", color, -most, most)
         key = _options.integer("key", key, -most, most)
-        forming = Splitting(self._number, color, key, self._address, self._timeout)
+        options = dataclasses.replace(self._options, timeout=self._timeout, storage=None)
+        forming = Splitting(self._number, color, key, self._address, options)
         try:
             forming.wait()
         except CollectiveError as error:
@@ -86,7 +95,8 @@ class TcpCollective(Messenger):
         if color is None:
             forming.handle.close()
             return None
-        self._children.add(child := type(self)(forming))
+        child = type(self)(forming)
+        child._descend_from(self, forming.place().in_parent)
         return child
 
     @overload
@@ -287,17 +297,31 @@ class TcpCollective(Messenger):
         return objects.load(self, [received[root]])[0]
 
     @collective
-    def checkpoint(self, state: object) -> None:
-        """Keeps a copy of `state`, which must be the same on all ranks, in this rank's memory.
+    def checkpoint(self, state: object, *, name: str = "default") -> None:
+        """Keeps a copy of each rank's `state`, which outlives the loss of any one host.
 
-        If any rank cannot pickle its state, all raise, and the previous checkpoint stays.
+        The states may differ between the ranks. Checkpoints of different names have nothing to do
+        with each other. If any rank cannot pickle its state, all raise, and the previous
+        checkpoint stays.
         """
-        recovery.checkpoint(self, state)
+        _checkpoint.checkpoint(self, state, _checkpoint.checked_name(name))
 
     @collective
-    def restore(self, default: Any = None) -> Any:
-        """Returns a copy of the newest checkpoint that any rank holds, or else `default`."""
-        return recovery.restore(self, default)
+    def restore(
+        self,
+        default: Any = None,
+        *,
+        name: str = "default",
+        resize: Callable[[Sequence[Any]], Any] | None = None,
+    ) -> Any:
+        """Returns this rank's state of the newest complete checkpoint, or else `default`.
+
+        If the checkpoint was made by a group of another size, every rank calls `resize` with the
+        old ranks' states, and returns its result. Equal states suit any size without `resize`.
+        """
+        if not (resize is None or callable(resize)):
+            raise TypeError(f"resize must be a function, not {type(resize).__name__}")
+        return _checkpoint.restore(self, default, _checkpoint.checked_name(name), resize)
 
 
 TcpCollective.__module__ = "silvic_net_py"

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
-from typing import Self
+from typing import NamedTuple, Self
 
 from .. import _native, _options, _shim
 
@@ -41,12 +41,20 @@ class Listener:
         return f"<Listener {self.address}>"
 
 
+class Place(NamedTuple):
+    """Where a group's ranks stand."""
+
+    rank: int
+    hosts: list[int]  # by rank; the ranks of one host have the same number
+    in_parent: list[int]  # each rank's place in the group that this one was split from, if it was
+
+
 class Forming:
     """A group that the engine is forming in the background."""
 
     handle: _native.Handle
     address: str
-    timeout: float
+    options: _options.Options
 
     def poll(self) -> bool:
         """Waits up to 50 ms, and tells whether the group has formed. Raises if it never will."""
@@ -63,9 +71,10 @@ class Forming:
             self.give_up(f"it was interrupted by {type(error).__name__}")
             raise
 
-    def place(self) -> list[int]:
-        """The rank and the world size, once it has formed."""
-        return list(json.loads(_native.core.bridge_Place(self.handle.number)))
+    def place(self) -> Place:
+        """Where the ranks stand, once the group has formed."""
+        place = json.loads(_native.core.bridge_Place(self.handle.number))
+        return Place(place["Rank"], place["Hosts"], place["InParent"])
 
     def give_up(self, reason: str) -> None:
         """Stops, and tells the ranks that it has reached why."""
@@ -101,7 +110,7 @@ class Connecting(Forming):
             "Token": base64.b64encode(secret).decode(),
         }
         self.address = addresses[rank].strip() if rank < len(addresses) else ""  # or it is refused
-        self.timeout = options.timeout
+        self.options = options
         self._listener = listener  # kept from the collector until the engine has taken it over
         self.handle = _native.Handle(
             _native.core.bridge_Connect(listener._handle.number, json.dumps(request))
@@ -112,9 +121,9 @@ class Splitting(Forming):
     """A group that is split from another."""
 
     def __init__(
-        self, parent: int, color: int | None, key: int, address: str, timeout: float
+        self, parent: int, color: int | None, key: int, address: str, options: _options.Options
     ) -> None:
-        self.address, self.timeout = address, timeout
+        self.address, self.options = address, options
         number = _native.core.bridge_Split(parent, color is not None, color or 0, key)
         _shim.count_call()
         self.handle = _native.Handle(number)

@@ -2,15 +2,18 @@
 
 import functools
 import json
+import threading
+import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
 from .. import _native, _options, _shim
+from .._checkpoint import Checkpoints, Wish
+from .._errors import SilvicError
 from .._native import log
 from . import stacks
 from .call import Ready
-from .checkpoints import Checkpoints
 from .exit import close_at_exit
 from .forming import Forming
 from .futures import Future
@@ -44,6 +47,12 @@ def collective(function: Callable[_P, _T]) -> Callable[_P, _T]:
     return counted
 
 
+def _finish_soon(checkpoints: Checkpoints) -> None:
+    """Follows a group's collection, which may come on any thread, and under any lock."""
+    if checkpoints.saver and checkpoints.saver.is_running():
+        threading.Thread(target=checkpoints.finish).start()
+
+
 class Member(_shim.Group):
     """All of a group but its collectives and messages."""
 
@@ -52,11 +61,18 @@ class Member(_shim.Group):
             raise TypeError("get a group from get_group, spawn or TcpCollective.connect")
         self._handle = formed.handle
         self._number = formed.handle.number
-        self._rank, self._world_size = formed.place()
-        self._timeout = formed.timeout
+        self._rank, hosts, _ = formed.place()
+        self._hosts: Sequence[Hashable] = hosts  # by rank
+        self._world_size = len(hosts)
+        self._options, self._timeout = formed.options, formed.options.timeout
         self._state = "open"
         self._lost: int | None = None  # the rank whose death ended the group
-        self._checkpoints = Checkpoints()  # a job puts its own here
+        self._checkpoints = Checkpoints(self._options, uuid.uuid4().hex, recovers=False)
+        self._owns_checkpoints = True  # or else its job does, whose next group gets them
+        self._can_recover = self._checkpoints.is_durable  # of the job that it belongs to
+        self._loses_checkpoints = False  # it was split from a group of such a job
+        if self._options.storage:
+            weakref.finalize(self, _finish_soon, self._checkpoints).atexit = False
         self._address = formed.address
         self._pending = Pending(self._number)
         self._children: weakref.WeakSet[Member] = weakref.WeakSet()  # that were split from it
@@ -75,6 +91,16 @@ class Member(_shim.Group):
     def world_size(self) -> int:
         """The number of ranks."""
         return self._world_size
+
+    @property
+    def local_rank(self) -> int:
+        """This rank's place among the ranks of its host, from 0. In Ray, a host is a node."""
+        return self._hosts[: self._rank].count(self._hosts[self._rank])
+
+    @property
+    def local_world_size(self) -> int:
+        """The number of ranks on this rank's host."""
+        return self._hosts.count(self._hosts[self._rank])
 
     @property
     def timeout(self) -> float:
@@ -123,6 +149,30 @@ class Member(_shim.Group):
             _native.forward_logs()
             self._pending.join()
             log.info("%s", repr(self))
+            if self._owns_checkpoints:
+                self._finish_checkpoints(raises=finish)
+
+    def _finish_checkpoints(self, *, raises: bool) -> None:
+        try:
+            self._checkpoints.finish()
+        except SilvicError as error:
+            if raises:
+                raise
+            log.error("%s", error)  # an exception is on its way already
+
+    def _adopt(
+        self, checkpoints: Checkpoints, hosts: Sequence[Hashable], *, reconnects: bool = False
+    ) -> None:
+        """Takes a job's checkpoints, and its launcher's word on which ranks share a host."""
+        checkpoints.wish = Wish.STAY
+        self._checkpoints, self._owns_checkpoints, self._hosts = checkpoints, False, list(hosts)
+        self._can_recover = reconnects or checkpoints.is_durable
+
+    def _descend_from(self, parent: "Member", ranks: list[int]) -> None:
+        """Ties a group that comes from a split to its parent, in which its members have `ranks`."""
+        parent._children.add(self)
+        self._hosts = [parent._hosts[rank] for rank in ranks]
+        self._can_recover = self._loses_checkpoints = parent._can_recover
 
     def __enter__(self) -> Self:
         return self

@@ -6,7 +6,6 @@ out-of-band buffers.
 """
 
 import contextlib
-import functools
 import io
 import pickle
 import struct
@@ -17,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _shim
-from .._buffers import tensors
 from .._buffers.arrays import as_array, is_scalar
 from .._buffers.holds import Hold
 from .._errors import SilvicError, UsageError, summarize
@@ -120,32 +118,26 @@ def _dump(group: Member, obj: object) -> tuple[Pickled, UsageError | None]:
     return Pickled(parts, buffers), check.refusal if check else None
 
 
-def dump_state(state: object) -> tuple[bytes, list[pickle.PickleBuffer]]:
-    """A pickle, and the large buffers that it leaves where they are: those of tensors too."""
-    return _pickle(state, _seeing_into_tensors if "torch" in sys.modules else _as_it_is)
-
-
 def _as_it_is(pickler: type) -> type:
     return pickler
 
 
-@functools.cache
-def _seeing_into_tensors(pickler: type) -> type:
-    def reducer_override(self: object, value: object) -> object:
-        return tensors.reduced(value) or usual(self, value)
-
-    usual = getattr(pickler, "reducer_override", lambda *_: NotImplemented)
-    return type("Pickler", (pickler,), {"reducer_override": reducer_override})
-
-
 def _pickle(obj: object, adapt: Callable[[type], type]) -> tuple[bytes, _LargeBuffers]:
     try:
-        return _pickle_with(adapt(pickle.Pickler), obj)
+        pickled = _pickle_with(adapt(pickle.Pickler), obj)
     except (pickle.PicklingError, AttributeError):
         # An actor cannot import the classes of a driver's script. Ray sends them by value.
-        if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
+        if not (ray := _running_ray()):
             raise
-        return _pickle_with(adapt(ray.cloudpickle.CloudPickler), obj)
+    else:
+        # Plain pickle drops the owner of an ObjectRef, which nobody could then get.
+        if b"ray._raylet" not in pickled[0] or not (ray := _running_ray()):
+            return pickled
+    return _pickle_with(adapt(ray.cloudpickle.CloudPickler), obj)
+
+
+def _running_ray() -> Any:
+    return ray if (ray := sys.modules.get("ray")) and ray.is_initialized() else None
 
 
 def _lay_out(sections: list[Any]) -> list[Any]:

@@ -39,7 +39,7 @@ def spawn(
     must be importable, and a script must call this under `if __name__ == "__main__":`.
     """
     num_workers = _options.integer("num_workers", num_workers, 1, _options.MAX_WORLD)
-    connect_timeout = _options.Options.parse(options).connect_timeout
+    parsed = _options.Options.parse(options)
     _options.task(fn, args)
     try:
         work = pickle.dumps((fn, tuple(args)))
@@ -52,16 +52,18 @@ def spawn(
     processes: list[BaseProcess] = []
     pipes: list[Connection] = []
     patience = _EXIT_AFTER_FAILURE
+    failure, announce_failure = context.Pipe(duplex=False)
     try:
         for rank in range(num_workers):
             ours, theirs = context.Pipe()
             pipes.append(ours)
             with theirs:
-                process = context.Process(target=_work, args=(rank, theirs), name=f"rank-{rank}")
+                ends = theirs, failure
+                process = context.Process(target=_work, args=(rank, *ends), name=f"rank-{rank}")
                 process.start()
             processes.append(process)
         try:
-            addresses = _collect(pipes, processes, connect_timeout)
+            addresses = _collect(pipes, processes, parsed.connect_timeout)
         except PeerLostError as error:
             error.add_note(_NOT_STARTED)
             raise
@@ -72,8 +74,17 @@ def spawn(
         results = _collect(pipes, processes, None)
         patience = _EXIT_WITHIN
         return results
+    except BaseException as error:
+        if parsed.storage:  # the ranks get the time to write their last checkpoint
+            patience = parsed.connect_timeout
+            announce_failure.send_bytes(b"")
+            if isinstance(error, PeerLostError) and error.peer is not None:
+                processes[error.peer].join(_EXIT_WITHIN)  # it may be frozen, or only have closed
+                processes[error.peer].kill()
+        raise
     finally:
-        _end(pipes, processes, patience)
+        with failure, announce_failure:
+            _end(pipes, processes, patience)
 
 
 def _collect(
@@ -133,9 +144,9 @@ def _end(pipes: list[Connection], processes: list[BaseProcess], patience: float)
             process.close()
 
 
-def _work(rank: int, pipe: Connection) -> None:
+def _work(rank: int, pipe: Connection, failure: Connection) -> None:
     """The life of one rank's process."""
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_job, args=(failure,), daemon=True).start()
     group = None
     try:
         listener = TcpCollective.bind("127.0.0.1")
@@ -165,7 +176,12 @@ def _portable(error: BaseException, rank: int) -> BaseException:
     return error
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
+def _exit_with_job(failure: Connection) -> None:
+    """Ends this process once its job has failed or its parent is gone, whatever it is doing."""
+    wait([failure])
+    try:
+        if group := registry.groups.get("default"):
+            group._finish_checkpoints(raises=False)
+        time.sleep(_EXIT_AFTER_FAILURE)
+    finally:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -30,6 +30,8 @@ const (
 	BroadcastMany                        // copies the root's Members over the others'
 	Split                                // is Allgather of the ranks' colors and keys
 	Connect                              // is set-up's Allgather, over the ring's links alone
+	Checkpoint                           // is an Allgather within a checkpoint
+	Restore                              // is an Allgather within a restore
 )
 
 // row describes one collective.
@@ -69,6 +71,8 @@ var table = [...]row{
 	BroadcastMany:   {name: "broadcast_many", schedule: schedule.Broadcast, rooted: true, many: true},
 	Connect:         {name: "connect", schedule: schedule.AllgatherInTwoLaps, in: ownBlock, out: whole},
 	Split:           {name: "split", schedule: schedule.Allgather, in: ownBlock, out: whole},
+	Checkpoint:      {name: "checkpoint", schedule: schedule.Allgather, in: ownBlock, out: whole},
+	Restore:         {name: "restore", schedule: schedule.Allgather, in: ownBlock, out: whole},
 }
 
 // length says how many elements a buffer has on one rank.

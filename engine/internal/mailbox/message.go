@@ -12,9 +12,13 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
+// reservedTag is the tag of the messages that carry checkpoints.
+const reservedTag = math.MaxInt32 + 1
+
 // Message is a send or a receive over untyped memory, as a rank asks for it.
 type Message struct {
-	Peer, Tag int // a receive from any rank has the peer wire.Nobody
+	Reserved  bool // it has the tag that users cannot give, in place of Tag
+	Peer, Tag int  // a receive from any rank has the peer wire.Nobody
 	DType     reduce.DType
 	Data      []byte
 	Shape     []int  // which the two ranks must agree on; nil for a flat buffer
@@ -86,7 +90,7 @@ type Exchange struct {
 func (b *Mailbox) load(r *request, m *Message, sends bool) error {
 	world, size := len(b.peers), m.DType.Size()
 	switch ahead := m.Peer - b.rank; {
-	case m.Tag < 0 || m.Tag > math.MaxInt32:
+	case !m.Reserved && (m.Tag < 0 || m.Tag > math.MaxInt32):
 		return fmt.Errorf("tag must be between 0 and %d, not %d", math.MaxInt32, m.Tag)
 	case size == 0 || len(m.Data)&(size-1) != 0:
 		return fmt.Errorf("%d bytes are no array of %s", len(m.Data), m.DType)
@@ -97,6 +101,9 @@ func (b *Mailbox) load(r *request, m *Message, sends bool) error {
 		return fmt.Errorf(`with algorithm="ring", rank %d has messages only with its neighbours, and rank %d is not one`, b.rank, m.Peer)
 	}
 	r.sends, r.peer, r.tag, r.data, r.contents = sends, m.Peer, m.Tag, m.Data, contents{}
+	if m.Reserved {
+		r.tag = reservedTag
+	}
 	switch {
 	case sends && m.Parts != nil:
 		r.contents.object, r.data, r.parts = true, nil, m.Parts

@@ -34,6 +34,7 @@ type Member struct {
 	endpoint       *rendezvous.Endpoint // or nil, in a world of one
 	connectTimeout time.Duration
 	family         family
+	hosts          []int         // a number for each rank's host; nil in a world of one
 	id             wire.GroupID  // the same on all ranks, once the group has formed
 	nextCheck      time.Duration // by watch.Monotonic
 	describe       atomic.Pointer[func(time.Duration) string]
@@ -45,6 +46,20 @@ type Member struct {
 
 // RingOnly reports whether the rank has links to its neighbours alone.
 func (m *Member) RingOnly() bool { return m.config.Settings.RingOnly }
+
+// Place says where a group's ranks stand.
+type Place struct {
+	Rank     int
+	Hosts    []int // by rank; the ranks of one host have the same number
+	InParent []int // each rank's place in the group that this one was split from, if it was
+}
+
+// Place returns where the ranks stand.
+func (m *Member) Place() Place {
+	place := Place{m.Rank, make([]int, m.World), m.family.ranks}
+	copy(place.Hosts, m.hosts)
+	return place
+}
 
 // Roster has the ranks' addresses as errors show them.
 func (m *Member) Roster() failure.Roster { return m.config.Roster }

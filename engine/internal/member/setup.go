@@ -142,7 +142,9 @@ func (s *setUp) form() bool {
 		return false
 	}
 	var ids []wire.GroupID
-	ids, s.topology.Hosts, s.topology.Shared, s.leavesHost = readFacts(all)
+	var network schedule.Network
+	ids, s.hosts, network, s.topology.Shared, s.leavesHost = readFacts(all)
+	s.topology.Hosts = schedule.NewHosts(s.hosts, network)
 	s.id = ids[0]
 	s.endpoint.SetGroupIDs(ids)
 	s.topology.RingOnly = s.endpoint.Settings.RingOnly

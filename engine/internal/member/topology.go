@@ -58,11 +58,10 @@ func ownFacts(id wire.GroupID, address string, next link.Link) (f facts) {
 	return f
 }
 
-// readFacts works out which ranks share a host: those that advertise the same one, or share memory. A wrong guess
-// costs speed alone, and every rank makes the same.
-func readFacts(all []byte) (ids []wire.GroupID, hosts *schedule.Hosts, allShared, anyRemote bool) {
+// readFacts works out which ranks share a host: those that advertise the same one, or share memory. Every rank
+// makes the same guess.
+func readFacts(all []byte) (ids []wire.GroupID, labels []int, network schedule.Network, allShared, anyRemote bool) {
 	var ranks []facts
-	var labels []int
 	firstOn := map[string]int{}
 	for f := range slices.Chunk(all, factsSize) {
 		host := string(f[hostAt:reachAt])
@@ -81,9 +80,9 @@ func readFacts(all []byte) (ids []wire.GroupID, hosts *schedule.Hosts, allShared
 			}
 		}
 	}
-	network := schedule.Far
+	network = schedule.Far
 	if links[byNearNetwork] > links[byFarNetwork] {
 		network = schedule.Near
 	}
-	return ids, schedule.NewHosts(labels, network), links[byMemory] == len(ranks), links[byNearNetwork]+links[byFarNetwork] > 0
+	return ids, labels, network, links[byMemory] == len(ranks), links[byNearNetwork]+links[byFarNetwork] > 0
 }
