@@ -37,6 +37,33 @@ def train(group, steps, meanwhile=lambda group, state: None):
     return state | {"process": os.getpid()}
 
 
+def count(group, steps, meanwhile=lambda group, step: None, **options):
+    """Each rank has a number of its own, which starts at 100 times its rank and grows by 1."""
+    state = group.restore({"step": 0, "number": 100 * group.rank}, **options)
+    while state["step"] < steps:
+        meanwhile(group, state["step"])
+        state = {"step": state["step"] + 1, "number": state["number"] + group.allreduce(1, "max")}
+        group.checkpoint(state)
+    return state["number"]
+
+
+def note_step(folder, group, step):
+    """Leaves a file each time that rank 0 begins a step."""
+    if group.rank == 0:
+        once(folder, f"step {time.monotonic():020.6f} {step}")
+
+
+def steps_begun(folder):
+    return [int(path.name.split()[2]) for path in sorted(Path(folder).glob("step *"))]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 150
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def expected(steps):
     """The weights after such steps, by the documented order of a sum."""
     weights = np.zeros(10_000)

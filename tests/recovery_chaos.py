@@ -21,19 +21,21 @@ import ray
 import recovering
 
 import silvic_net_py as sn
-from silvic_net_py._group import checkpoints, forming
+from silvic_net_py._checkpoint import courier, pieces, shelf
+from silvic_net_py._group import forming
 
 STEPS, AT_ONCE, PATIENCE = 12, 3, 150
 # Each moment is a function of the package or of the loop, which strikes before it runs.
 PATCHED = {
     "binding": (forming.Listener, "__init__"),
     "forming": (forming.Forming, "poll"),
-    "copying": (checkpoints.Checkpoints, "copy"),
-    "committing": (checkpoints.Checkpoints, "commit"),
-    "restoring": (checkpoints.Copy, "load"),
+    "copying": (shelf.Shelf, "copy"),
+    "sending": (courier.Courier, "deliver"),
+    "committing": (shelf.Shelf, "keep_only"),
+    "restoring": (pieces.Copy, "load"),
 }
-FIRST = ["binding", "forming", "copying", "committing", "step", "any time", "returning"]
-LATER = ["binding", "forming", "restoring", "committing", "step", "at once"]
+FIRST = ["binding", "forming", "copying", "sending", "committing", "step", "any time", "returning"]
+LATER = ["binding", "forming", "restoring", "sending", "committing", "step", "at once"]
 
 
 @dataclasses.dataclass
@@ -49,6 +51,8 @@ class Trial:
     world: int
     shrinks: bool
     strikes: list
+    differs: bool  # each rank's state has a part of its own
+    stores: bool
     folder: str = ""
     rank = step = None  # of this worker
 
@@ -64,7 +68,11 @@ class Trial:
         moments = ["step", "at once"] if "at once" in moments else moments
         ranks = dice.sample(range(world), 2)
         numbers = dice.choices([signal.SIGKILL, signal.SIGSTOP], [3, 1], k=2)
-        return cls(world, shrinks, list(map(Strike, moments, ranks, [step] * 2, numbers)))
+        strikes = list(map(Strike, moments, ranks, [step] * 2, numbers))
+        differs, stores = dice.random() < 0.6, dice.random() < 0.3
+        if stores and dice.random() < 0.5:  # every worker is lost
+            strikes = [Strike("at once", rank, step, signal.SIGKILL) for rank in range(world)]
+        return cls(world, shrinks, strikes, differs, stores)
 
     def __setstate__(self, state):
         """A worker gets the trial before its first group forms."""
@@ -86,6 +94,8 @@ class Trial:
     def work(self, group):
         def meanwhile(group, state):
             self.step = len(state["steps"])
+            if self.differs:
+                state.setdefault("own", []).append((self.step, group.rank))
             recovering.once(self.folder, f"step {self.step} {group.rank} {time.monotonic()}")
             self.reach("step")
             if self.strikes[0].moment == "any time":
@@ -110,6 +120,8 @@ class Trial:
                 min_workers=self.world - 2 if self.shrinks else None,
                 heartbeat_timeout=3,
                 connect_timeout=90,
+                storage=Path(self.folder, "storage") if self.stores else None,
+                save_interval=0.01,
             )
             names = [path.name.split() for path in Path(self.folder).iterdir()]
         steps, sizes = zip(*results[0]["steps"], strict=True)
@@ -119,7 +131,11 @@ class Trial:
         assert all((result["weights"] == weights).all() for result in results)
         struck = [self.strikes[int(name[1])] for name in names if name[0] == "struck"]
         begun = sum(name[0] == "step" and name[2] == "0" for name in names)
-        assert begun <= STEPS + len(struck), f"rank 0 began {begun} steps"
+        for rank, result in enumerate(results if self.differs else ()):
+            assert result["own"] == [(step, rank) for step in steps], result["own"]
+        # Two losses may take a state and its second copy, and storage lags behind memory.
+        if len(struck) <= (1 if self.differs else 2):
+            assert begun <= STEPS + len(struck), f"rank 0 began {begun} steps"
         grew = ["grew"] * any(a < b for a, b in itertools.pairwise(sizes))
         return [f"{signal.Signals(each.number).name}, {each.moment}" for each in struck] + grew
 

@@ -2,15 +2,14 @@
 
 import collections
 import itertools
-
-from ._watchdog import is_up
+from collections.abc import Callable
 
 
 class Budget:
     """A node's workers may die some seconds apart. Its loss is one failure all the same."""
 
-    def __init__(self, most: int) -> None:
-        self.most = most
+    def __init__(self, most: float, is_up: Callable[[str], bool]) -> None:
+        self.most, self._is_up = most, is_up
         self._failures: list[set[str]] = []  # the nodes on which each has lost workers
         self._gone: set[str] = set()
         self._asked: set[str] = set()  # whether they are up, since the last failure
@@ -28,7 +27,7 @@ class Budget:
         if self._failures and self.spent(nodes) > self.most:
             hits = collections.Counter(itertools.chain(nodes, *self._failures))
             twice = {node for node, count in hits.items() if count > 1} - self._asked - self._gone
-            self._gone |= {node for node in twice if not is_up(node)}
+            self._gone |= {node for node in twice if not self._is_up(node)}
             self._asked |= twice
         return self.spent(nodes) <= self.most
 

@@ -2,7 +2,9 @@
 
 import importlib
 import json
+import math
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +51,60 @@ def is_death(error: BaseException | None) -> bool:
     return isinstance(error, RayActorError | OutOfMemoryError) and not isinstance(
         error, RayTaskError
     )
+
+
+def is_unavailable(error: BaseException) -> bool:
+    """Whether Ray has lost touch with the task's own actor, which may well be alive."""
+    return isinstance(error, ray.exceptions.ActorUnavailableError) and is_death(error)
+
+
+def is_client() -> bool:
+    """Whether this process reaches the cluster through Ray Client."""
+    return bool(ray.util.client.ray.is_connected())
+
+
+def on_cluster(function: Callable[..., Any], *args: object) -> Any:
+    """Calls a function here, or under Ray Client in a process of the cluster."""
+    if is_client():
+        return ray.get(ray.remote(num_cpus=0)(function).remote(*args))
+    return function(*args)
+
+
+def driver_node() -> str:
+    """The id of the node whose loss would end the driver too."""
+    if not is_client():
+        return str(ray.get_runtime_context().get_node_id())
+    living = [node for node in ray.nodes() if node["Alive"]]
+    return str(
+        max(living, key=lambda node: "node:__internal_head__" in node["Resources"])["NodeID"]
+    )
+
+
+def draining_nodes() -> dict[str, float]:
+    """The seconds that each draining node has left. Ray has no public way to ask."""
+    deadlines = ray._private.state.state.get_draining_nodes()
+    return {node: ms / 1000 - time.time() if ms else math.inf for node, ms in deadlines.items()}
+
+
+def free_resources() -> dict[str, dict[str, float]]:
+    """What each node had free when it last reported."""
+    return dict(ray._private.state.available_resources_per_node())
+
+
+def own_id() -> bytes:
+    """The id by which Ray knows this process as an owner, or none under Ray Client."""
+    return b"" if is_client() else bytes.fromhex(ray.get_runtime_context().get_worker_id())
+
+
+def is_owned_by(owner: bytes, value: Any) -> bool:
+    """Whether the process of some id owns an ObjectRef or an actor's handle."""
+    process: Any = ray._private.worker.global_worker
+    core = process.core_worker
+    if isinstance(value, ray.ObjectRef):
+        record = core.get_owner_address(value)
+    else:
+        record = core.serialize_actor_handle(value._actor_id)[0]
+    return bool(owner) and owner in record
 
 
 def is_dead(actor: str) -> bool:

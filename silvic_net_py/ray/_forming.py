@@ -1,6 +1,8 @@
 """The driver's part in forming a group: it collects the addresses, and hands out the token."""
 
+import dataclasses
 import time
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -16,19 +18,33 @@ from ._compat import Actor, Ref, is_death
 _REPORT_WITHIN = 3.0
 
 
+def another(earlier: _actor.Formation) -> _actor.Formation:
+    """The job's next formation, after its plan or after an earlier one."""
+    return dataclasses.replace(
+        earlier,
+        key=uuid.uuid4().hex,
+        driver=ray.get_runtime_context().get_job_id(),
+        owner=_compat.own_id(),
+        settles=bool(earlier.key) or earlier.options.storage is not None,
+        places=None,
+    )
+
+
 def form(
-    actors: list[Actor], attempt: _actor.Attempt, replaces: _actor.Attempt | None
+    actors: list[Actor], formation: _actor.Formation, replaces: _actor.Formation | None
 ) -> list[_actor.Joined]:
     """Returns once every actor has joined."""
 
     def bind(rank: int, _: bool) -> Ref:
-        return _compat.call(actors[rank], _actor.bind, attempt, replaces)
+        return _compat.call(actors[rank], _actor.bind, formation, replaces)
 
     def join(rank: int, is_first: bool) -> Ref:
-        return _compat.call(actors[rank], _actor.join, attempt, rank, roster if is_first else None)
+        return _compat.call(
+            actors[rank], _actor.join, formation, rank, invitation if is_first else None
+        )
 
-    timeout = attempt.options.connect_timeout
-    roster = _on_all(bind, len(actors), timeout, 0), _options.new_token()
+    timeout = formation.options.connect_timeout
+    invitation = _on_all(bind, len(actors), timeout, 0), _options.new_token()
     return _on_all(join, len(actors), timeout, _REPORT_WITHIN)
 
 
@@ -39,16 +55,16 @@ def _on_all(ask: Callable[[int, bool], Ref], count: int, timeout: float, grace: 
     while waiting:
         ready, _ = ray.wait(list(waiting), timeout=max(deadline - time.monotonic(), 0))
         if not ready:
-            raise _no_answer(sorted(waiting.values()), timeout)
+            raise no_answer(sorted(waiting.values()), timeout)
         rank = waiting.pop(ready[0])
-        if result := _set_up_result(ready[0], rank):
+        if result := set_up_result(ready[0], rank):
             results[rank] = result
         else:
             waiting[ask(rank, False)] = rank
     return results
 
 
-def _no_answer(ranks: list[int], timeout: float) -> RendezvousError:
+def no_answer(ranks: list[int], timeout: float) -> RendezvousError:
     others = f" (nor did {', '.join(map(str, ranks[1:9]))})" if ranks[1:] else ""
     return RendezvousError(
         f"rank {ranks[0]} did not answer within connect_timeout, {timeout:g} s{others}: its actor "
@@ -57,7 +73,7 @@ def _no_answer(ranks: list[int], timeout: float) -> RendezvousError:
     )
 
 
-def _set_up_result(ref: Ref, rank: int) -> Any:
+def set_up_result(ref: Ref, rank: int) -> Any:
     """The result of a set-up task, or an error of ours that names the rank."""
     try:
         result = ray.get(ref)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -23,7 +24,7 @@ from .._errors import (
 )
 from .._launch.root_cause import Failures
 from .._native import log
-from . import _actor, _compat, _forming, _insight, _pairing
+from . import _actor, _compat, _forming, _insight, _pairing, _storing
 from ._compat import Actor, Ref, is_death
 
 # How long the driver waits for an actor that may be busy to act on an abort or a close.
@@ -50,20 +51,21 @@ def connect(
     Each binds on its node's IP, or on the named `interface`; "0.0.0.0" listens everywhere and
     advertises the node's IP. The options are those of `TcpCollective.connect`.
     """
-    job = Job(dataclasses.replace(plan(name, interface, ports, options), checks_pairing=True))
+    planned = plan(name, interface, ports, options)
+    job = Job(dataclasses.replace(planned, checks_pairing=True, reconnects=True))
     job._form(check_actors(actors), replaces=None)
     return job
 
 
 def plan(
     name: str, interface: str | None, ports: _options.Ports, options: dict[str, Any]
-) -> _actor.Attempt:
+) -> _actor.Formation:
     """Checks a job's settings."""
     _options.port_list(ports)
     if interface is not None:
         _options.text("interface", interface)
     parsed = _options.Options.parse(options)
-    return _actor.Attempt(
+    return _actor.Formation(
         uuid.uuid4().hex, "", "", _options.text("name", name), interface, ports, parsed
     )
 
@@ -84,8 +86,8 @@ def check_actors(actors: Iterable[Actor]) -> list[Actor]:
 class Job:
     """The driver's hold on a group of actors. Get one from `connect`."""
 
-    def __init__(self, attempt: _actor.Attempt) -> None:
-        self._attempt = attempt
+    def __init__(self, formation: _actor.Formation) -> None:
+        self._formation = formation
         self._actors: list[Actor] = []
         self._ranks: dict[bytes, int] = {}  # by the actor's id
         self._noting: set[int] = set()  # the ranks that note which task makes which call
@@ -178,7 +180,7 @@ class Job:
         One that is busy has `heartbeat_timeout` to answer, unless the others have seen it fail.
         """
         self._check_open("it has no actors")
-        answers, _ = self._ask_all(_actor.standing, self._attempt.options.heartbeat_timeout)
+        answers, _ = self._ask_all(_actor.standing, self._formation.options.heartbeat_timeout)
         return [self._actors[rank] for rank in sorted(answers)]
 
     def _ask_all(
@@ -197,7 +199,7 @@ class Job:
             with contextlib.suppress(RayActorError, OutOfMemoryError):
                 answer: Any = ray.get(ready[0])
                 if rank < 0:
-                    lost.add(answer.lost)
+                    lost.add(answer.saw_die)
                 else:
                     answers[rank] = answer
         return answers, sorted(awaited - lost)
@@ -217,16 +219,32 @@ class Job:
         for actor in self._actors:
             if actor not in actors:
                 self._tell(actor, _actor.leave)
-        self._form(actors, replaces=self._attempt)
+        self._form(actors, replaces=self._formation)
 
     def close(self) -> None:
-        """Closes the groups and leaves the actors alive. A busy actor closes once it is free."""
+        """Closes the groups and leaves the actors alive. A busy actor closes once it is free.
+
+        With `storage` it waits until the newest checkpoints are stored, and raises if that fails.
+        """
         self._close(finish=True)
 
     def _close(self, *, finish: bool) -> None:
-        if not self._closed:
-            self._closed = True
-            self._release(self._actors, _actor.leave, finish)
+        if self._closed:
+            return
+        self._closed = True
+        if self._formation.options.storage is None or not ray.is_initialized():
+            self._release(self._actors, _actor.leave, finish, True)
+            return
+        # A frozen actor would keep the last write waiting, and its partner holds its part.
+        self._release([], _actor.release, finish)
+        answers, busy = self._ask_all(_actor.standing, self._formation.options.heartbeat_timeout)
+        for rank in busy:
+            log.warning("rank %d is busy, and stores its checkpoints once it is free", rank)
+        senders = [functools.partial(self._tell, self._actors[rank]) for rank in answers]
+        try:
+            _storing.store_and_leave(senders, self._formation.options.timeout, raises=finish)
+        finally:
+            self._release([], _actor.leave, finish, True)
 
     def __enter__(self) -> Self:
         return self
@@ -236,7 +254,7 @@ class Job:
 
     def __repr__(self) -> str:
         state = "closed" if self._closed else "open"
-        return f"<Job {self._attempt.name!r}, {len(self._actors)} ranks, {state}>"
+        return f"<Job {self._formation.name!r}, {len(self._actors)} ranks, {state}>"
 
     def _rank_behind(self, ref: Ref, index: int) -> int:
         """The rank that runs a ref's task. For a task of no member's, its index stands in."""
@@ -280,7 +298,7 @@ class Job:
         return False
 
     def _tell(self, actor: Actor, task: Callable[..., object], *args: object) -> Ref:
-        return _compat.call(actor, task, self._attempt, *args)
+        return _compat.call(actor, task, self._formation, *args)
 
     def _tell_all(self, task: Callable[..., object], *args: object) -> list[Ref]:
         return [self._tell(actor, task, *args) for actor in self._actors]
@@ -304,19 +322,17 @@ class Job:
             ray.wait(running, num_returns=len(running), timeout=_HEAD_START)
         self._tell_all(_actor.abort, f"the driver saw rank {rank} fail with {summarize(cause)}")
 
-    def _form(self, actors: list[Actor], replaces: _actor.Attempt | None) -> None:
+    def _form(self, actors: list[Actor], replaces: _actor.Formation | None) -> None:
         self._actors, self._noting = actors, set()
         self._ranks = {_compat.actor_id(actor): rank for rank, actor in enumerate(actors)}
-        self._attempt = dataclasses.replace(
-            self._attempt, key=uuid.uuid4().hex, driver=ray.get_runtime_context().get_job_id()
-        )
+        self._formation = _forming.another(self._formation)
         try:
-            joined = _forming.form(actors, self._attempt, replaces)
+            joined = _forming.form(actors, self._formation, replaces)
             self._noting = {rank for rank, each in enumerate(joined) if each.notes_tasks}
         except BaseException as error:
             absent = error.peer if isinstance(error, RendezvousError) else None
             answering = [actor for rank, actor in enumerate(actors) if rank != absent]
-            self._release(answering, _actor.release)
+            self._release(answering, _actor.release if replaces else _actor.leave)
             raise
 
 

@@ -1,154 +1,171 @@
-"""The workers of `run`: those in the group, and those that are starting."""
+"""The actors of `run`: starting them, reaching them, and ending them."""
 
-import contextlib
 import dataclasses
+import functools
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from .._errors import PeerLostError
-from . import _compat
+from .. import _options
+from . import _actor, _compat, _relay, _storing, _watchdog
 from ._compat import Actor, Ref
-from ._placement import Placement
+from ._placement import Placement, Spot
 from ._watchdog import Process, Watchdog
-from ._worker import Worker
+from ._worker import EXIT_WITHIN, Worker
 
-# How long a job that has enough workers to start waits for more that the cluster has room for.
-_REST_WITHIN = 10.0
-_CHECK_EVERY = 2.0
-_FREE_STARTS = 3  # for each worker, that fail before it runs and count as no failure
+# How long a worker has, at the end of a failed job, to come out of the user's function.
+_COME_OUT_WITHIN = 2.0
 
 
 @dataclasses.dataclass(eq=False)
-class _Started:
-    actor: Actor
-    slot: int
-    where: Ref
-    loaded: Ref
-    is_frozen: bool = False
+class Handle:
+    """The driver's hold on one worker."""
 
-    def process(self) -> Process | None:
-        """Where it runs, if it does."""
-        with contextlib.suppress(ray.exceptions.RayError):
-            if ray.wait([self.where], timeout=0)[0]:
-                found: Any = ray.get(self.where)
-                return found[0], found[1]
-        return None
+    number: int
+    actor: Actor
+    spot: Spot
+    asked_at: float
+    process: Process | None = None  # once it runs
+    has_started: bool = False
+    is_overdue: bool = False
+    is_frozen: bool = False
+    is_stuck: bool = False  # only its second thread takes tasks
+    formation: _actor.Formation | None = None  # the last that it was asked to join
 
 
 class Pool:
-    """Keeps between `least` and `most` workers."""
+    """Leaves no actor behind when its block ends."""
 
     def __init__(
-        self, placement: Placement, least: int, most: int, arguments: list[Ref], heartbeat: float
+        self, placement: Placement, options: _options.Options, runtime_env: Mapping[str, Any] | None
     ) -> None:
-        self._placement, self._least, self._most = placement, least, most
-        self._keeps_ranks, self._arguments = least == most, arguments
+        self.placement, self._options = placement, options
+        self.handles: dict[int, Handle] = {}  # by number
+        self._environment = {} if runtime_env is None else {"runtime_env": dict(runtime_env)}
         self._kind: Any = ray.remote(Worker)
-        self._members: list[_Started | None] = []  # by rank; None for one that was lost
-        self._joining: list[_Started] = []
-        self._false_starts = 0  # since a worker last joined
-        self._watchdog = Watchdog(heartbeat, self._processes, self._end_frozen)
+        self._watchdog = Watchdog(options.heartbeat_timeout)
+        self._relay: Actor = None
+        self._exiting: list[tuple[Handle, Ref]] = []
 
-    def _all(self) -> list[_Started]:
-        return [*filter(None, self._members), *self._joining]
+    def start(self, numbers: list[int]) -> list[Handle]:
+        """Asks Ray for new workers."""
+        running = [each.process[0] for each in self.handles.values() if each.process]
+        promised = [e.spot.node for e in self.handles.values() if e.spot.node and not e.process]
+        spots = self.placement.take(len(numbers), running, promised)
+        for number, spot in zip(numbers, spots, strict=True):
+            options = self.placement.options(spot) | self._environment
+            actor = self._kind.options(**options).remote()
+            self.handles[number] = Handle(number, actor, spot, time.monotonic())
+        return [self.handles[number] for number in numbers]
 
-    def _processes(self) -> list[Process]:
-        return [process for each in self._all() if (process := each.process())]
+    def note_started(self, handle: Handle) -> None:
+        """Notes that a worker has imported the user's function."""
+        handle.has_started = True
+        if self._relay is not None:
+            _compat.call(handle.actor, _relay.serve, self._relay, handle.number)
 
-    def _end_frozen(self, process: Process) -> None:
-        for each in self._all():
-            if each.process() == process:
-                each.is_frozen = True
-                ray.kill(each.actor)
+    def open_relay(self) -> None:
+        """Gives the workers their second thread. Until the first call, none has a use for it."""
+        if self._relay is None:
+            here: Any = NodeAffinitySchedulingStrategy(_compat.driver_node(), soft=True)
+            # Each worker keeps one call waiting there, and the driver a few for each worker.
+            kind: Any = ray.remote(_relay.Relay)
+            options = {"num_cpus": 0, "max_concurrency": 16 * _options.MAX_WORLD}
+            self._relay = kind.options(scheduling_strategy=here, **options).remote()
+            for each in self.handles.values():
+                if each.has_started:
+                    self.note_started(each)
 
-    def nodes_of(self, ranks: Iterable[int]) -> set[str]:
-        """Where some members run."""
-        members = filter(None, (self._members[rank] for rank in ranks))
-        return {process[0] for member in members if (process := member.process())}
+    def send(self, handle: Handle, task: Callable[..., object], *args: object) -> Ref:
+        """Runs a function of `_actor` for a worker's formation, after the worker's other tasks."""
+        if handle.is_stuck:
+            return self.send_aside(handle, task, *args)
+        return _compat.call(handle.actor, task, handle.formation, *args)
 
-    def how_lost(self, rank: int) -> str:
-        """Why Ray has reported a member's death."""
-        member = self._members[rank]
-        frozen = member and member.is_frozen
-        return "its process was frozen for heartbeat_timeout" if frozen else "its actor died"
+    def send_aside(self, handle: Handle, task: Callable[..., object], *args: object) -> Ref:
+        """Runs such a function on a worker's second thread, beside the user's."""
+        self.open_relay()
+        return self._relay.ask.remote(handle.number, (task, (handle.formation, *args)))
 
-    def drop(self, rank: int) -> None:
-        """Ends a member, which may only be frozen or cut off."""
-        if member := self._members[rank]:
-            ray.kill(member.actor)
-            self._members[rank] = None
+    def frozen(self) -> set[Handle]:
+        """The workers that are frozen. The answer is only as fresh as this is called often."""
+        self._watchdog.poll([each.process for each in self.handles.values() if each.process])
+        return {each for each in self.handles.values() if each.process in self._watchdog.frozen}
 
-    def drop_members(self) -> None:
-        """Has the next group start afresh."""
-        for rank in range(len(self._members)):
-            self.drop(rank)
+    def end(self, handle: Handle, *, kill: bool) -> None:
+        """Ends a worker. Only one whose main thread is free can do without a kill."""
+        del self.handles[handle.number]
+        self.placement.give_back(handle.spot, handle.process[0] if handle.process else None)
+        if kill:
+            ray.kill(handle.actor)
+        else:
+            self._exiting.append((handle, handle.actor.exit.remote(handle.formation)))
+            handle.asked_at = time.monotonic()
 
-    def close(self) -> None:
-        """Ends all workers."""
-        self._watchdog.stop()
-        for each in self._all():
-            ray.kill(each.actor)
+    def reap(self) -> None:
+        """Kills the workers that should have exited by now."""
+        while self._exiting and time.monotonic() > self._exiting[0][0].asked_at + EXIT_WITHIN:
+            ray.kill(self._exiting.pop(0)[0].actor)
 
-    def start_more(self) -> list[Ref]:
-        """Asks Ray for the workers that are missing. Each ref is ready when its worker is."""
-        free = sorted(set(range(self._most)) - {each.slot for each in self._all()})
-        for slot in free[: max(self._most - len(self._all()), 0)]:
-            actor = self._kind.options(**self._placement.options(slot)).remote()
-            where, loaded = actor.where.remote(), actor.load.remote(*self._arguments)
-            self._joining.append(_Started(actor, slot, where, loaded))
-        return [each.loaded for each in self._joining]
+    def __enter__(self) -> Self:
+        return self
 
-    def fill(self, timeout: float, may_lose: Callable[[Exception], bool]) -> list[Actor]:
-        """Waits for enough workers, and returns them by rank.
-
-        `may_lose` hears of each that dies as it starts, and says whether to start another.
-        """
-        members, is_first = sum(map(bool, self._members)), not self._members
-        deadline, needed = time.monotonic() + timeout, self._least - members
-        while len(ready := self._ready(0, 0, may_lose)) < needed:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise self._placement.too_slow()
-            self.start_more()
-            if len(self._ready(needed, min(left, _CHECK_EVERY), may_lose)) < needed and is_first:
-                self._placement.check_room()  # a new cluster may not have known its limits before
-        if not members and len(ready) < len(self._joining):
-            ready = self._ready(self._placement.room(), _REST_WITHIN, may_lose)
-            if len(ready) < needed:
-                return self.fill(timeout, may_lose)
-        self._joining = [each for each in self._joining if each not in ready]
-        self._false_starts = 0 if ready else self._false_starts
-        ready.sort(key=lambda each: (each.process() or ("",))[0])
-        if self._keeps_ranks:
-            self._members = [member or ready.pop(0) for member in self._members]
-        self._members = [*filter(None, self._members), *ready]
-        return [member.actor for member in self._members if member]
-
-    def _ready(
-        self, wanted: int, timeout: float, may_lose: Callable[[Exception], bool]
-    ) -> list[_Started]:
-        """Those of the starting workers that have loaded the function, after a wait for so many."""
-        if not (refs := [each.loaded for each in self._joining]):
-            return []
-        if wanted:
-            ray.wait(refs, num_returns=min(wanted, len(refs)), timeout=timeout)
-        over = set(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
-        for each in [each for each in self._joining if each.loaded in over]:
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            free = self._await_free()
             try:
-                ray.get(each.loaded)
-            except Exception as error:
-                if not _compat.is_death(error):
-                    raise
-                self._joining.remove(each)
-                # Ray may put it on a node that it does not yet know to be gone.
-                self._false_starts += 1
-                is_free = not each.process() and self._false_starts <= _FREE_STARTS * self._most
-                if not is_free and not may_lose(error):
-                    self._most -= 1
-                if self._most < self._least:
-                    raise PeerLostError(
-                        "a worker was lost as it started: its actor died"
-                    ) from error
-        return [each for each in self._joining if each.loaded in over]
+                if self._options.storage is not None:
+                    self._store(free, raises=kind is None)
+            finally:
+                for each in list(self.handles.values()):
+                    self.end(each, kill=each not in free)
+                exiting = [each.process for each, _ in self._exiting if each.process]
+                _watchdog.await_exits(exiting, EXIT_WITHIN)
+        finally:
+            self._watchdog.stop()
+            for each in [*self.handles.values(), *(handle for handle, _ in self._exiting)]:
+                ray.kill(each.actor)
+            if self._relay is not None:
+                ray.kill(self._relay)
+
+    def _living(self) -> list[Handle]:
+        return [each for each in self.handles.values() if each.has_started and not each.is_frozen]
+
+    def _await_free(self) -> set[Handle]:
+        """Ends the workers' groups, and returns those workers that are out of the function."""
+        for each in self._living():
+            if each.formation and self._relay is not None:
+                self.send_aside(each, _actor.abort, "the job has ended")
+        asked = {
+            self.send(each, _actor.abort, "the job has ended")
+            if each.formation
+            else _compat.ping(each.actor): each
+            for each in self._living()
+            if not each.is_stuck
+        }
+        return _answering(asked, _COME_OUT_WITHIN)
+
+    def _store(self, free: set[Handle], *, raises: bool) -> None:
+        holders = [each for each in self._living() if each.formation]
+        busy = {self.send_aside(e, _actor.standing): e for e in holders if e not in free}
+        reachable = free | _answering(busy, self._options.heartbeat_timeout)
+        holders = [each for each in holders if each in reachable]
+        senders = [
+            functools.partial(self.send if each in free else self.send_aside, each)
+            for each in holders
+        ]
+
+        def frozen() -> set[int]:
+            still = self.frozen()
+            return {index for index, each in enumerate(holders) if each in still}
+
+        _storing.store_and_leave(senders, self._options.timeout, raises=raises, frozen=frozen)
+
+
+def _answering(asked: dict[Ref, Handle], within: float) -> set[Handle]:
+    """The workers whose task has ended in time, if only by their death."""
+    ready = ray.wait(list(asked), num_returns=len(asked), timeout=within)[0] if asked else []
+    return {asked[ref] for ref in ready}

@@ -1,6 +1,8 @@
 """A backend for Ray Train."""
 
 import contextlib
+import dataclasses
+import uuid
 from typing import Any
 
 import ray
@@ -37,12 +39,16 @@ class TrainConfig(BackendConfig):
 
 
 class _Backend(Backend):
-    """It has nothing to do at shutdown, since Ray Train then ends the workers' processes."""
+    """Forms the group, and has the last checkpoints stored before Ray Train ends the workers."""
+
+    _stored: _job.Job | None = None
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         actors = _compat.train_actors(worker_group)
+        # Trials may share one config, and the storage must tell them apart.
+        job = _job.Job(dataclasses.replace(backend_config._plan, job=uuid.uuid4().hex))
         try:
-            _job.Job(backend_config._plan)._form(actors, replaces=None)
+            job._form(actors, replaces=None)
         except CollectiveError as error:
             # Ray Train starts over only after Ray's own error for a dead actor.
             if error.peer is not None:
@@ -51,3 +57,8 @@ class _Backend(Backend):
             if isinstance(error.__cause__, RayActorError):
                 raise error.__cause__ from None
             raise
+        self._stored = None if backend_config._plan.options.storage is None else job
+
+    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
+        if self._stored:
+            self._stored.close()

@@ -1,25 +1,29 @@
 """The actor that `run` starts for each rank."""
 
 import copy
+import gc
 import io
 import os
 import pickle
-import threading
+import signal
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 
 from .._buffers import Array
+from .._checkpoint import Regroup
 from .._errors import CollectiveError, PeerLostError, summarize
-from .._group.checkpoints import Checkpoints, Regroup
 from .._launch import registry
 from . import _actor
 from ._compat import Ref
 
-# How long the first new worker waits for the others, so that the group grows once and not for each.
-_GATHER_FOR = 1.0
+EXIT_WITHIN = 10  # the seconds that a worker has for its `atexit` handlers
+# A collection takes longer than the rest of a recovery, so it is made only for this many bytes.
+_WORTH_COLLECTING = 64 << 20
 
 
 class Result(NamedTuple):
@@ -59,43 +63,87 @@ def _packed(value: object) -> Result:
 class Worker:
     """It runs one task at a time, on its main thread."""
 
+    def __init__(self) -> None:
+        self._called_for = ""  # the key of a formation
+        self._outcome: Result | Exception | None = None
+        self._memory: int | None = None  # the least that it has held at the start of a call
+
     def where(self) -> tuple[str, int]:
-        """Its node and its process."""
+        """Returns its node and its process."""
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
     def load(self, *_: object) -> None:
         """Takes the function and its arguments, which imports what they need."""
 
     def run(
-        self, attempt: _actor.Attempt, joining: list[Ref], fn: Callable[..., object], *args: Any
+        self, formation: _actor.Formation, fn: Callable[..., object], *args: Any
     ) -> Result | None:
-        """Calls the function. It returns None if that was left so that the group can grow."""
-        group, over = registry.get_group(), threading.Event()
-        if joining:
-            watched = joining, group._checkpoints, over
-            threading.Thread(target=_await_more, args=watched, daemon=True).start()
+        """Calls the function. It returns None if that was left at a checkpoint, to regroup.
+
+        The driver asks again if it has lost touch meanwhile, and gets the outcome of the same call.
+        """
+        if self._called_for != formation.key:
+            self._called_for, self._outcome = formation.key, None
+            self._collect_earlier_calls()
+            try:
+                self._outcome = self._call(formation, fn, *args)
+            except Regroup as left:
+                _drop_locals(left)
+            except Exception as error:
+                _drop_locals(error)
+                self._outcome = error
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+    def _call(self, formation: _actor.Formation, fn: Callable[..., object], *args: Any) -> Result:
+        group = registry.get_group()
+        os.environ.update(
+            RANK=str(group.rank),
+            WORLD_SIZE=str(group.world_size),
+            LOCAL_RANK=str(group.local_rank),
+            LOCAL_WORLD_SIZE=str(group.local_world_size),
+        )
         try:
             return _packed(registry.call(fn, group, *args))
-        except Regroup:
-            return None
         except CollectiveError as error:  # which may be another group's, that not all ranks are in
-            _actor.abort(self, attempt, f"it raised {summarize(error)}")
+            _actor.abort(self, formation, f"it raised {summarize(error)}")
             raise
         except Exception as error:
-            if attempt.recovers and isinstance(
-                error.__cause__, PeerLostError
-            ):  # it only wraps that
-                _actor.abort(self, attempt, f"it raised {summarize(error.__cause__)}")
+            if formation.recovers and isinstance(error.__cause__, PeerLostError):  # it wraps that
+                _actor.abort(self, formation, f"it raised {summarize(error.__cause__)}")
                 raise copy.copy(error.__cause__) from error
             raise
+
+    def _collect_earlier_calls(self) -> None:
+        """Frees what earlier calls have left in cycles, such as a model and its optimizer."""
+        if self._memory is not None:
+            if _resident_bytes() < self._memory + _WORTH_COLLECTING:
+                return
+            gc.collect()
+        # Memory that is still in use may be garbage by the next call, so the mark never rises.
+        self._memory = min(_resident_bytes(), self._memory or 2**63)
+
+    def exit(self, formation: _actor.Formation | None) -> None:
+        """Ends the process as a normal exit does. The kernel ends one that takes too long."""
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(EXIT_WITHIN)
+        try:
+            if formation:
+                _actor.leave(self, formation)
         finally:
-            over.set()
+            ray.actor.exit_actor()
 
 
-def _await_more(joining: list[Ref], checkpoints: Checkpoints, over: threading.Event) -> None:
-    while not ray.wait(joining, timeout=1, fetch_local=False)[0]:
-        if over.is_set():
-            return
-    ray.wait(joining, num_returns=len(joining), timeout=_GATHER_FOR, fetch_local=False)
-    if not over.is_set():
-        checkpoints.may_grow = True
+def _resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _drop_locals(error: BaseException) -> None:
+    """Keeps an exception from holding on to the variables of the functions that it has left."""
+    errors, seen = list[BaseException | None]([error]), set()
+    while errors:
+        if (each := errors.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            traceback.clear_frames(each.__traceback__)
+            errors += [each.__cause__, each.__context__]

@@ -1,20 +1,25 @@
-"""A job on a cluster that loses a node and gains one."""
+"""A job on a cluster that loses nodes, drains them, and gains others."""
 
 import logging
 import os
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import local_ray
+import numpy as np
 import pytest
 import ray
 from ray._private import ray_constants
 from ray.cluster_utils import Cluster
-from recovering import expected, once, train
+from ray.core.generated import autoscaler_pb2
+from recovering import count, expected, note_step, once, steps_begun, train, wait_for
 
 import silvic_net_py as sn
+from silvic_net_py.ray._supervisor import Supervisor
 
 
 @pytest.fixture(scope="module")
@@ -36,13 +41,6 @@ def cluster():
         finally:
             ray.shutdown()
             cluster.shutdown()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def nothing_is_left():
@@ -92,3 +90,141 @@ def test_a_job_that_cannot_go_on_raises_the_root_cause_and_leaves_nothing(cluste
         with pytest.raises(sn.PeerLostError, match="could not go on: 3 workers"):
             job.result()
     wait_for(nothing_is_left)
+
+
+@pytest.fixture
+def add_node(cluster):
+    """Adds nodes that alone have a resource, so that no worker stands on the driver's node."""
+    nodes = {}
+
+    def add(places):
+        node = cluster.add_node(num_cpus=0, resources={"place": places})
+        nodes[node.node_id] = node
+        return node
+
+    yield add
+    for node in nodes.values():
+        if node in cluster.worker_nodes:
+            cluster.remove_node(node, allow_graceful=False)
+    wait_for(nothing_is_left)
+
+
+def start_counting(threads, folder, workers, **options):
+    """The job waits in step 5, and steps slowly from there, until it is told to go on."""
+
+    def meanwhile(group, step):
+        note_step(folder, group, step)
+        once(folder, f"on {ray.get_runtime_context().get_node_id()} {os.getpid()}")
+        time.sleep(0.1 * (step >= 5 and not (folder / "enough").exists()))
+
+    def work(group):
+        return count(group, 2000, meanwhile), ray.get_runtime_context().get_node_id()
+
+    resources = {"CPU": 0, "place": 1}
+    job = threads.submit(sn.ray.run, work, workers, resources_per_worker=resources, **options)
+    wait_for(lambda: job.done() or len(steps_begun(folder)) > 5)
+    return job
+
+
+def workers_on(folder, node):
+    return [int(path.name.split()[2]) for path in folder.glob(f"on {node.node_id} *")]
+
+
+def finish(job, folder):
+    """Checks that each rank has its own number, and returns the ranks' nodes."""
+    (folder / "enough").touch()
+    numbers, nodes = zip(*job.result(), strict=True)
+    assert numbers == tuple(2000 + 100 * rank for rank in range(len(numbers)))
+    return list(nodes)
+
+
+def drain(cluster, node, seconds):
+    reason = autoscaler_pb2.DrainNodeReason.Value("DRAIN_NODE_REASON_PREEMPTION")
+    client = ray._raylet.GcsClient(address=cluster.gcs_address)
+    assert client.drain_node(node.node_id, reason, "a test", int(1000 * (time.time() + seconds)))[0]
+
+
+def test_workers_stand_on_two_nodes_though_one_has_room_for_all(cluster, add_node, tmp_path):
+    lost, kept = add_node(4), add_node(4)
+    with ThreadPoolExecutor(1) as threads:
+        job = start_counting(threads, tmp_path, 4, max_failures=1)
+        assert [len(workers_on(tmp_path, node)) for node in (lost, kept)] == [2, 2]
+        other = add_node(2)
+        cluster.remove_node(lost, allow_graceful=False)
+        wait_for(lambda: job.done() or len(list(tmp_path.glob("on *"))) == 6)
+        assert sorted(finish(job, tmp_path)) == sorted([kept.node_id, other.node_id] * 2)
+    assert len(steps_begun(tmp_path)) <= 2001
+
+
+def test_ranks_move_off_a_drained_node_with_no_step_twice(cluster, add_node, tmp_path, caplog):
+    drained = add_node(2)
+    with ThreadPoolExecutor(1) as threads:
+        job = start_counting(threads, tmp_path, 2, max_failures=1)
+        assert "all workers are on node" in caplog.text
+        other = add_node(2)
+        drain(cluster, drained, 120)
+        wait_for(lambda: job.done() or len(workers_on(tmp_path, other)) == 2)
+        cluster.remove_node(drained, allow_graceful=False)
+        assert finish(job, tmp_path) == [other.node_id] * 2
+    assert steps_begun(tmp_path) == list(range(2000))
+    assert "is being drained" in caplog.text and "failure" not in caplog.text
+
+
+def test_a_preemption_that_comes_too_soon_counts_as_no_failure(cluster, add_node, tmp_path, caplog):
+    drained, kept = add_node(1), add_node(1)
+    with ThreadPoolExecutor(1) as threads:
+        job = start_counting(threads, tmp_path, 2, max_failures=1)
+        drain(cluster, drained, 5)
+        wait_for(lambda: "is being drained" in caplog.text)
+        cluster.remove_node(drained, allow_graceful=False)
+        other = add_node(1)
+        wait_for(lambda: job.done() or workers_on(tmp_path, other))
+        os.kill(workers_on(tmp_path, kept)[0], signal.SIGKILL)
+        finish(job, tmp_path)
+    assert "counts as no failure" in caplog.text and "failure 1 of 1" in caplog.text
+
+
+def test_a_job_that_gets_no_new_worker_says_so_and_stores_its_state(
+    cluster, add_node, tmp_path, caplog
+):
+    lost, _ = add_node(1), add_node(1)
+    options = {"max_failures": 1, "storage": tmp_path / "storage", "save_interval": 1000}
+    with ThreadPoolExecutor(1) as threads:
+        job = start_counting(threads, tmp_path, 2, connect_timeout=30, **options)
+        cluster.remove_node(lost, allow_graceful=False)
+        with pytest.raises(sn.PeerLostError, match="could not go on"):
+            job.result()
+        assert "waiting for new workers: 1 of 2 are ready" in caplog.text
+        add_node(1)
+        finish(start_counting(threads, tmp_path, 2, **options), tmp_path)
+    assert len(steps_begun(tmp_path)) <= 2001
+
+
+def test_a_result_that_is_lost_with_its_node_is_made_again(cluster, add_node, tmp_path):
+    def lose_the_node_first(refs, **options):
+        """Only a wait fetches a large result, so the node can be removed before that."""
+        if threading.current_thread() is not threading.main_thread() or not calls:
+            return wait(refs, **options)
+        wait([calls[0]], fetch_local=False)
+        calls.clear()
+        cluster.remove_node(lost, allow_graceful=False)
+        add_node(1)
+        return wait(refs, **options)
+
+    def note_call(supervisor, rank, handle):
+        before = set(supervisor._open)
+        call(supervisor, rank, handle)
+        if once(tmp_path, "called"):
+            calls.extend(supervisor._open.keys() - before)
+
+    def work(group):
+        return np.ones(1 << 22), ray.get_runtime_context().get_node_id()
+
+    lost, calls, wait, call = add_node(1), [], ray.wait, Supervisor._call
+    with (
+        mock.patch.object(ray, "wait", lose_the_node_first),
+        mock.patch.object(Supervisor, "_call", note_call),
+    ):
+        resources = {"CPU": 0, "place": 1}
+        ((ones, node),) = sn.ray.run(work, 1, resources_per_worker=resources, max_failures=1)
+    assert ones.sum() == 1 << 22 and node != lost.node_id

@@ -1,4 +1,5 @@
 import _thread
+import atexit
 import os
 import threading
 import time
@@ -53,6 +54,20 @@ def test_bad_arguments_are_named():
         sn.ray.run(print, 2, resources_per_worker=1)
     with pytest.raises(TypeError, match="args must be a tuple"):
         sn.ray.run(print, 2, args={"rate": 1})
+
+
+def test_workers_get_their_environment_and_exit_as_a_normal_process_does(tmp_path):
+    def work(group):
+        file = (tmp_path / str(group.rank)).open("w")
+        file.write("whole")
+        atexit.register(file.close)
+        atexit.register(time.sleep, 1)
+        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "COLOUR"
+        return *map(os.environ.get, names), threading.current_thread() is threading.main_thread()
+
+    results = sn.ray.run(work, 2, runtime_env={"env_vars": {"COLOUR": "green"}})
+    assert results == [(rank, "2", rank, "2", "green", True) for rank in "01"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"] * 2
 
 
 def test_ctrl_c_ends_the_workers(tmp_path):
