@@ -176,7 +176,7 @@ def for_predict(params: Params) -> Params:
 
 
 @contextlib.contextmanager
-def aborting(group: TcpCollective, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+def aborting(group: TcpCollective, unless: type[BaseException] | tuple[()] = ()) -> Iterator[None]:
     """Ends the group over an error that the other ranks cannot know of."""
     try:
         yield

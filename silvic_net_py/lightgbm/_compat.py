@@ -90,6 +90,12 @@ def spellings() -> dict[str, tuple[str, int]]:
     }
 
 
+def drop_objective(booster: Any) -> None:
+    """Does now what a Booster does at its first update with a custom objective."""
+    booster.reset_parameter({"objective": "none"})
+    booster._Booster__set_objective_to_none = True
+
+
 def takes_pandas_dtype(dtype: Any) -> bool:
     """Whether LightGBM can predict from a column of that type."""
     return bool(_basic._is_allowed_numpy_dtype(dtype.type))

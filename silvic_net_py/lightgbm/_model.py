@@ -69,12 +69,14 @@ class InTraining(_compat.LazyBooster):
         """Changes the model that is being trained."""
         self._training.booster.set_leaf_output(tree_id, leaf_id, value)
         self._training.version += 1
+        self._training.was_edited = True
         return self
 
     def rollback_one_iter(self) -> Self:
         """Takes the last round back."""
         self._training.booster.rollback_one_iter()
         self._training.changed()
+        self._training.was_edited = True
         return self
 
     def eval_train(self, feval: Any = None) -> list[Result]:

@@ -1,141 +1,141 @@
-"""Lets a training go on where it was, when `sn.ray.run` calls the user's function again."""
+"""Keeps a training's rounds in a named checkpoint, and goes on from those that it finds there."""
 
-import contextlib
-import dataclasses
-import hashlib
-import numbers
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import lightgbm
 import numpy as np
-from scipy import sparse
 
-from .._buffers import Array
-from .._group.collectives import TcpCollective
-from . import _checks
-from ._request import Request, is_stock
+from .._checkpoint import checkpoint, restore
+from .._native import log
+from . import _checks, _contents, _identity, _journal, _kept, _sampling
+from ._compat import Result
+from ._gradients import WatchedObjective
+from ._journal import Round
+from ._request import Request
 from ._rounds import Progress
 from ._shard import Shard
 from ._training import Setup, Training
 
-# Of all the trainings since the last checkpoint. Beyond this, the oldest would be trained again.
-_MOST_BYTES = 256 << 20
-# Where a function or a partial one keeps what it was made with.
-_SETTINGS = ("__qualname__", "__defaults__", "__kwdefaults__", "func", "args", "keywords")
-_MOST_SETTINGS = 100  # a longer list is data
 
-
-class _Kept(NamedTuple):
-    text: str
-    progress: Progress
-
-
-def _mixed(numbers: Array) -> Array:
-    numbers = (numbers ^ (numbers >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    return np.asarray(numbers ^ (numbers >> np.uint64(29)))
-
-
-def _terms(values: Any, columns: Array) -> Array:
-    """A number for each value in its column, which is 0 for a zero."""
-    values = np.asarray(values, np.float64) + 0.0  # which makes -0 plain 0
-    bits = np.where(np.isnan(values), np.nan, values).view(np.uint64)
-    return _mixed(_mixed(bits) * (2 * columns.astype(np.uint64) + np.uint64(1)))
-
-
-def _row_sums(matrix: Any, first_column: int = 0) -> Array:
-    if not sparse.issparse(matrix):
-        columns = np.arange(matrix.shape[1]) + first_column
-        return np.asarray(_terms(matrix, columns).sum(axis=1, dtype=np.uint64))
-    terms = np.append(np.uint64(0), _terms(matrix.data, matrix.indices))
-    return np.asarray(np.diff(np.cumsum(terms, dtype=np.uint64)[matrix.indptr]))
-
-
-def _digest_of_rows(setup: Setup, shard: Shard) -> int:
-    """The ranks' digests add up to the same, however the rows or queries are cut among them."""
-    rows = np.zeros(shard.table.rows, np.uint64)
-    for first, chunk in setup.datasets.rows(shard):
-        rows[first : first + chunk.shape[0]] = _row_sums(chunk)
-    for place, (name, values) in enumerate(vars(shard.fields).items(), 1):
-        if values is not None and name != "group" and len(rows):
-            rows += _row_sums(values.reshape(len(rows), -1), place << 32)
-    if shard.fields.group is not None:
-        sums = np.append(np.uint64(0), np.cumsum(_mixed(rows + np.uint64(1)), dtype=np.uint64))
-        rows = np.diff(sums[np.cumsum([0, *shard.fields.group])])
-    return int(_mixed(rows + np.uint64(1)).sum(dtype=np.uint64))
-
-
-def _identity(value: Any, depth: int = 4) -> object:
-    """A function's code, and the plain values that it holds. Arrays may be of a rank's own rows."""
-    if isinstance(value, numbers.Number | str | bytes):
-        return value
-    if isinstance(value, dict):
-        value = list(value.items())
-    if depth and isinstance(value, list | tuple) and len(value) <= _MOST_SETTINGS:
-        return [_identity(each, depth - 1) for each in value]
-    if not (depth and callable(value)) or isinstance(value, type):
-        return None
-    held = [getattr(value, name, None) for name in _SETTINGS]
-    held.append(getattr(getattr(value, "__self__", value), "__dict__", None))
-    if code := getattr(value, "__code__", None):
-        held += [code.co_code, code.co_consts, [value.__globals__.get(n) for n in code.co_names]]
-        held += [cell.cell_contents for cell in value.__closure__ or ()]
-    return type(value).__name__, [_identity(each, depth - 1) for each in held]
-
-
-def _key(setup: Setup, request: Request, measured: dict[str, Shard]) -> bytes:
-    """What is the same whenever the same training is asked for."""
-    shards = list(dict.fromkeys([request.shard, *measured.values()]))
-    rows = np.array([_digest_of_rows(setup, shard) for shard in shards], np.uint64)
-    facts = request.facts() | _checks.describe_params(request.for_datasets)
-    del facts["num_machines"]
-    schedules = [
-        {name: _identity(v) if callable(v) else v for name, v in callback.kwargs.items()}
-        for callback in request.callbacks
-        if is_stock(callback) and hasattr(callback, "kwargs")
-    ]
-    functions = map(_identity, filter(callable, [request.params.get("objective"), *request.fevals]))
-    whole = sorted(facts.items()), setup.group.allreduce(rows).tolist(), setup.datasets.columns
-    described = *whole, {n: shards.index(s) for n, s in measured.items()}, schedules, [*functions]
-    return hashlib.sha256(repr(described).encode()).digest()
-
-
-class Resumption:
-    """Finds the most rounds that any rank has kept of a training. Making one is a collective."""
+class Resumable:
+    """A training, and its progress so far. Making one is a collective, and so is every method."""
 
     def __init__(self, setup: Setup, request: Request, measured: dict[str, Shard]) -> None:
-        group: TcpCollective = setup.group
-        self._checkpoints = kept = group._checkpoints
-        self.model: lightgbm.Booster | None = None
-        self.progress, self._key = Progress(), None
-        # A round of the other kinds depends on more of the earlier ones than their trees.
-        is_plain = _checks.word(request.params, "boosting", "gbdt") in ("gbdt", "gbrt", "goss")
-        if not (kept.outlasts_failures and is_plain):
-            return
-        digest = group.broadcast_object(_key(setup, request, measured))
-        kept.begun[digest] += 1
-        self._key = digest, kept.begun[digest]
-        own: _Kept | None = kept.progress.get(self._key)
-        rounds = group.allgather_object(len(own.progress.history) if own else 0)
-        if max(rounds):
-            own = kept.progress[self._key] = group.broadcast_object(own, rounds.index(max(rounds)))
-            self.model = lightgbm.Booster(model_str=own.text)
-            self.progress = dataclasses.replace(own.progress, history=list(own.progress.history))
+        self._group, self._setup = setup.group, setup
+        self._request, self._measured = request, measured
+        self._name = self._find_name()  # None if no rounds are to be kept
+        self._objective: WatchedObjective | None = None
+        self._blocks: list[bytes] = []
+        self.progress = Progress()
+        self.training = self._resumed(self._name) if self._name else self._new_training([])
+        self.training.resets.clear()
+        self._resets_before = 0  # how many of the training's resets came before this round's trees
+        self._rounds_kept = len(self.progress.history)
+        self._next_tree_round = self.training.booster.current_iteration()
+        self._is_keeping = self._name is not None
 
-    @contextlib.contextmanager
-    def keeping(self, training: Training) -> Iterator[None]:
-        """Keeps the rounds that a block has completed, however it ends."""
-        now, then = map(_checks.describe_params, (training.booster.params, self.progress.params))
-        if reset := {n: v for n, v in then.items() if v != now.get(n) and n != "num_machines"}:
-            training.reset_parameter(reset)
+    def _find_name(self) -> str | None:
+        params, surveys = self._request.params, self._setup.datasets.surveys
+        # A round of the other kinds changes earlier trees, or does not build on them.
+        is_plain = _checks.word(params, "boosting", "gbdt") in ("gbdt", "gbrt", "goss")
+        if not (self._group._checkpoints.is_durable and is_plain):
+            return None
+        if callable(params.get("objective")) and not all(survey.rows for survey in surveys):
+            self._warn("cannot resume, since it has a custom objective and a rank with no rows")
+            return None
         try:
-            yield
-        finally:
-            if self._key and self.progress.history:
-                # A round that failed may have left trees, and one that found no split leaves none.
-                first = training.first_round
-                text = training.booster.model_to_string(first + len(self.progress.history))
-                kept = self._checkpoints.progress
-                kept[self._key] = _Kept(text, self.progress)
-                while len(kept) > 1 and sum(len(each.text) for each in kept.values()) > _MOST_BYTES:
-                    del kept[next(iter(kept))]
+            identity = _identity.of_training(self._setup, self._request, self._measured)
+        except _contents.Unreadable as error:
+            self._warn(f"cannot resume, since its functions cannot be compared: {error}")
+            return None
+        return _kept.next_name(self._group, identity)
+
+    def _warn(self, text: str) -> None:
+        if self._group.rank == 0:
+            log.warning("a LightGBM training %s", text)
+
+    def _new_training(self, rounds: list[Round]) -> Training:
+        setup, request = self._setup, self._request
+        params = request.params | ({"objective": self._objective} if self._objective else {})
+        grown = "".join(each.trees for each in rounds)
+        has_estimates = any(each.world_size > 1 for each in rounds)
+        surveys, measured = setup.datasets.surveys, self._measured
+        return Training(setup, params, request.shard, surveys, measured, grown, has_estimates)
+
+    def _resumed(self, name: str) -> Training:
+        params, shard = self._request.params, self._request.shard
+        if callable(objective := params.get("objective")):
+            self._objective = WatchedObjective(objective, self._setup, shard)
+        blocks, stop = restore(self._group, ([], None), name)
+        _kept.note(self._group, name, sum(map(len, blocks)))
+        rounds = _journal.read(blocks)
+        is_finished = stop is not None or len(rounds) == self._request.rounds
+        if rounds and not is_finished:
+            del rounds[min(self._group.allgather_object(_sampling.usable(self._request, rounds))) :]
+            if not rounds:
+                self._warn("starts over, since LightGBM cannot go on from its trees alone")
+        if rounds and self._objective:
+            fresh = self._new_training([])  # which constructs the Dataset that the objective reads
+            if not self._objective.repeats(rounds, fresh.booster.num_model_per_iteration()):
+                self._warn("starts over, since its objective returns other gradients than before")
+                return fresh
+            del fresh
+        training = self._new_training(rounds)
+        if not rounds:
+            return training
+        if is_finished:
+            _sampling.repeat_resets(training, rounds)
+        else:
+            _sampling.catch_up(training, params, rounds)
+        self._blocks = _journal.first(blocks, len(rounds))
+        self.progress = Progress([each.results for each in rounds], stop, rounds[-1].env_params)
+        return training
+
+    def step(self) -> list[Result]:
+        """Trains one round, and returns its results."""
+        self._resets_before = len(self.training.resets)
+        self.training.step()
+        return self.training.measure_all()
+
+    def keep(self) -> None:
+        """Follows a round and its callbacks."""
+        if self._name and self._is_keeping and self._add_round():
+            checkpoint(self._group, (self._blocks, None), self._name, grows=False)
+        self.training.resets.clear()
+
+    def finish(self) -> None:
+        """Follows the last round."""
+        if not self._name:
+            return
+        if self._is_keeping and self._rounds_kept < len(self.progress.history):
+            self._add_round()
+        if self._is_keeping and self._blocks and self.progress.stop:
+            stop = self._group.broadcast_object(self.progress.stop)
+            checkpoint(self._group, (self._blocks, stop), self._name, grows=False)
+        _kept.note(self._group, self._name, sum(map(len, self._blocks)))
+
+    def _add_round(self) -> bool:
+        """Adds rank 0's account of the round, so that the state is the same on all ranks.
+
+        Once a callback has edited trees or fields, no more is added. A resumed training then goes
+        on from before the edit, which the callback makes again.
+        """
+        training, group, entry = self.training, self._group, b""
+        digest = self._objective.digest if self._objective else 0
+        own = np.array([digest, not training.follows_from_its_trees()], np.uint64)
+        gradients, edits = group.allreduce(own).tolist()
+        if edits:
+            self._is_keeping = False
+            return False
+        if group.rank == 0:
+            resets, split = training.resets, self._resets_before
+            entry = Round(
+                training.trees_from(self._next_tree_round),
+                self.progress.history[-1],
+                resets[:split],
+                resets[split:],
+                self.progress.params,
+                gradients,
+                group.world_size,
+            ).packed()
+        _journal.append(self._blocks, group.broadcast_object(entry))
+        self._rounds_kept += 1
+        self._next_tree_round = training.booster.current_iteration()
+        return True

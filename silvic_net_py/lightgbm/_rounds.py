@@ -16,7 +16,7 @@ class Progress:
 
     history: list[list[Result]] = dataclasses.field(default_factory=list)  # by round
     stop: tuple[int, list[Result]] | None = None  # the best round and its results, if it stopped
-    params: _checks.Params = dataclasses.field(default_factory=dict)  # as callbacks have left them
+    params: _checks.Params = dataclasses.field(default_factory=dict)  # set in callbacks' env.params
 
 
 class Rounds:
@@ -25,7 +25,7 @@ class Rounds:
     def __init__(
         self, model: Any, params: _checks.Params, callbacks: list[Any], first: int, count: int
     ) -> None:
-        self._model, self._current_params, self._params = model, params, dict(params)
+        self._model, self._params = model, dict(params)
         self._first, self._end = first, first + count
         self._before = [c for c in callbacks if getattr(c, "before_iteration", False)]
         self._after = [c for c in callbacks if c not in self._before]
@@ -41,12 +41,16 @@ class Rounds:
         step: Callable[[], list[Result]],
         progress: Progress,
         earlier: Iterable[list[Result]] = (),
+        completed: Callable[[], None] = lambda: None,
     ) -> None:
         """Trains the rounds that are left.
 
         Early stopping first learns of any rounds before the first. It and `record_evaluation` then
-        learn of those that the progress has already.
+        learn of those that the progress has already. `completed` is called after each round that
+        no callback has stopped.
         """
+        given = dict(self._params)
+        self._params |= progress.params
         stopping = list(filter(_checks.stops_early, self._after))
         recording = [c for c in self._after if c in stopping or hasattr(c, "eval_result")]
         try:
@@ -66,6 +70,7 @@ class Rounds:
                     progress.history.append(results)
                     raise
                 progress.history.append(results)
-                progress.params = dict(self._current_params)
+                progress.params = {n: v for n, v in self._params.items() if v is not given.get(n)}
+                completed()
         except EarlyStopException as stop:
             progress.stop = stop.best_iteration + 1, stop.best_score

@@ -7,15 +7,14 @@ from typing import Any
 
 import lightgbm
 
+from .._checkpoint import Regroup
 from .._errors import UsageError
 from .._group.collectives import TcpCollective
 from .._group.member import collective
 from . import _checks, _model, _request
-from ._compat import Result
-from ._resume import Resumption
-from ._rounds import Progress, Rounds
+from ._resume import Resumable
+from ._rounds import Rounds
 from ._shard import Shard
-from ._training import Training
 
 
 @collective
@@ -49,11 +48,10 @@ def train(
         for each in shards:
             facts |= each.facts()
     setup = request.set_up(group, shards)
-    with _checks.aborting(group), setup.datasets.in_use():
-        resumed, surveys = Resumption(setup, request, measured), setup.datasets.surveys
-        training = Training(setup, request.params, request.shard, surveys, measured, resumed.model)
-        with resumed.keeping(training):
-            _run(request, training, progress := resumed.progress)
+    with _checks.aborting(group, unless=Regroup), setup.datasets.in_use():
+        resumable = Resumable(setup, request, measured)
+        training, progress = resumable.training, resumable.progress
+        _run(request, resumable)
         best, results = progress.stop or (0, progress.history[-1])
         booster = _model.finished(training, best)
     booster.best_iteration = best
@@ -63,16 +61,14 @@ def train(
     return booster
 
 
-def _run(request: _request.Request, training: Training, progress: Progress) -> None:
-    def step() -> list[Result]:
-        training.step()
-        return training.measure_all()
-
+def _run(request: _request.Request, resumable: Resumable) -> None:
+    training = resumable.training
     names = [name for name, shard in training.measured.items() if shard is request.shard]
     model = _model.InTraining(training, names[0] if names else "training")
     params, first = training.booster.params, training.first_round
     rounds = Rounds(model, params, request.callbacks, first, request.rounds)
-    rounds.run(step, progress, earlier=training.earlier_results())
+    rounds.run(resumable.step, resumable.progress, training.earlier_results(), resumable.keep)
+    resumable.finish()
 
 
 def _measured(train: Shard, valid_sets: Any, valid_names: Any) -> dict[str, Shard]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import lightgbm
+import numpy as np
 
 from .._buffers import Array
 from .._errors import UsageError
@@ -41,7 +42,7 @@ def _mark(dataset: Any) -> object:
 
 
 class Training:
-    """Its collectives are `__init__`, `step`, `measure`, `count` and `finish`."""
+    """Its collectives are `__init__`, `step`, `draw_rows`, `measure`, `count` and `finish`."""
 
     def __init__(
         self,
@@ -50,17 +51,21 @@ class Training:
         shard: Shard,
         surveys: list[Survey],
         measured: dict[str, Shard],
-        resumed: lightgbm.Booster | None = None,
+        grown: str = "",
+        has_estimates: bool = False,
     ) -> None:
-        """`resumed` has the trees of `init_model`, and then some that this training has grown."""
+        """`grown` is the text of the trees that this training grew before it was interrupted.
+
+        `has_estimates` says that several ranks grew them, so that their row counts are not true.
+        """
         self.group, self.shard, self.measured = setup.group, shard, measured
         self._setup, self._datasets, self._params = setup, setup.datasets, params
         self._objective = params["objective"] if callable(params.get("objective")) else None
         plain = params | ({"objective": "none"} if self._objective else {})
         self._classes = int(params.get("num_class", 1))
         self.first_round = setup.init_model.current_iteration() if setup.init_model else 0
-        self._trees = _trees.read(resumed.model_to_string(-1, self.first_round)) if resumed else []
-        self._needs_counts = self.group.world_size > 1 or resumed is not None
+        self._trees = _trees.read(grown)
+        self._needs_counts = self.group.world_size > 1 or has_estimates
         self._count_lines: list[str] = []
         self._fields = functools.cache(self._datasets.with_scores)
         self._all_fields: dict[Shard, Fields] = {}
@@ -71,20 +76,29 @@ class Training:
         self._rows: Rows | None = None
         self.version, self.is_over = 0, False  # the version changes with the model
         self.results: dict[str, list[Result]] = {}  # of the built-in metrics, for these trees
+        self.was_edited = False  # a callback has changed trees, labels or weights
+        self.resets: list[_checks.Params] = []  # the parameters that callbacks have set, in order
 
         train = self._datasets.for_training(shard, self._starts[shard], surveys)
-        self._start = _start.score(self.group, shard.fields, params)
+        self._start = None if grown else _start.score(self.group, shard.fields, params)
         with self._network():
             self.booster = lightgbm.Booster(plain | self._metrics.for_booster, train)
         self.booster.params |= {name: plain[name] for name in self._metrics.for_booster}
         self.booster.best_iteration = 0
-        if earlier := resumed or setup.init_model:
-            _compat.call("BoosterMerge", _compat.handle(self.booster), _compat.handle(earlier))
+        if grown:
+            with _compat.unlogged():
+                text = _trees.put_in(self.booster.model_to_string(), grown)
+                self._prepend(lightgbm.Booster(model_str=text))
+        if setup.init_model:
+            self._prepend(setup.init_model)
         self._marks = {shard: _mark(shard.dataset)}
         if train is shard.dataset:
             self._scored[shard] = train
         for each in measured.values():
             self._dataset(each)
+
+    def _prepend(self, model: lightgbm.Booster) -> None:
+        _compat.call("BoosterMerge", _compat.handle(self.booster), _compat.handle(model))
 
     def _starting(self, shard: Shard) -> Fields:
         if not self._trees or not shard.table.rows:
@@ -122,7 +136,43 @@ class Training:
         self._params = self._params | named
         with self._network():
             self.booster.reset_parameter(named)
+        self.resets.append(_checks.by_main_name(params))
         self.version += 1
+
+    def follows_from_its_trees(self) -> bool:
+        """Whether the scores and fields are those of a new booster with these trees."""
+        changed = any(mark != _mark(shard.dataset) for shard, mark in self._marks.items())
+        return not (self.was_edited or changed)
+
+    def draw_for_objective(self) -> None:
+        """Makes the draw of features that only the first round of a custom objective makes."""
+        if self._objective:
+            _compat.drop_objective(self.booster)
+
+    def draw_features(self) -> None:
+        """Draws one tree's features, as LightGBM does whenever a parameter is set."""
+        self._set_unseen({"feature_fraction": self._params.get("feature_fraction", 1)})
+
+    def draw_rows(self) -> None:
+        """Makes a round's random draws for the rows, and one tree's for the features.
+
+        It trains a round in which no split gains enough, so LightGBM keeps no tree.
+        """
+
+        def flat(scores: Array, _: object) -> tuple[Array, Array]:
+            return np.zeros_like(scores), np.ones_like(scores)
+
+        self._set_unseen({"min_gain_to_split": 1e300, "feature_fraction": 1})
+        with self._network(), _compat.unlogged():
+            self.booster.update(fobj=flat if self._objective else None)
+        defaults = {"min_gain_to_split": 0, "feature_fraction": 1}
+        self._set_unseen({name: self._params.get(name, value) for name, value in defaults.items()})
+
+    def _set_unseen(self, params: _checks.Params) -> None:
+        """Sets parameters without adding them to the Booster's `params`."""
+        with self._network(), _compat.unlogged():
+            text = _compat.parameter_text(params)
+            _compat.call("BoosterResetParameter", _compat.handle(self.booster), text)
 
     def _follow_fields(self) -> None:
         """A callback may set a Dataset's labels or weights between rounds."""
@@ -139,6 +189,7 @@ class Training:
                 fields.label, fields.weight = new.label, new.weight
             self._marks[shard] = _mark(shard.dataset)
             self._all_fields.pop(shard, None)
+            self.was_edited = True
 
     def step(self) -> None:
         """Trains one round."""
@@ -161,9 +212,14 @@ class Training:
 
     def _own_trees(self) -> list[_trees.Tree]:
         known = self.first_round + len(self._trees) // self._classes
-        if known < self.booster.current_iteration():
-            self._trees += _trees.read(self.booster.model_to_string(-1, known))
+        self._trees += _trees.read(self.trees_from(known))
         return self._trees
+
+    def trees_from(self, first: int) -> str:
+        """The text of the model's trees, from some round on."""
+        # Without a count of rounds, LightGBM would add up the importances of all trees.
+        count = self.booster.current_iteration() - first
+        return _trees.cut_out(self.booster.model_to_string(count, first)) if count > 0 else ""
 
     def count(self) -> None:
         """Counts all ranks' rows in the new trees. LightGBM estimates them, and SHAP needs them."""

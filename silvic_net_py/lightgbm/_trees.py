@@ -30,9 +30,26 @@ class Tree(NamedTuple):
 
 
 def read(text: str) -> list[Tree]:
-    """The trees in a model's text."""
-    bodies = re.split(r"^Tree=\d+\n", text[: text.index("end of trees")], flags=re.MULTILINE)[1:]
+    """The trees in a model's text, or in a part that was cut out of it."""
+    bodies = re.split(r"^Tree=\d+\n", text.partition("end of trees")[0], flags=re.MULTILINE)[1:]
     return [_read_tree(dict(re.findall(r"(\w+)=(.*)", body))) for body in bodies]
+
+
+def cut_out(text: str) -> str:
+    """The part of a model's text that holds its trees."""
+    end = text.index("\nend of trees\n") + 1
+    return text[text.find("\nTree=", 0, end) + 1 or end : end]
+
+
+def put_in(empty: str, trees: str) -> str:
+    """The text of a model that has no trees, with some that were cut out of another."""
+    head, end, rest = empty.partition("\nend of trees\n")
+    return re.sub("(?m)^tree_sizes=.*\n", "", head) + "\n" + trees + end + rest
+
+
+def has_single_leaf(trees: str) -> bool:
+    """Whether any tree in a text has no split."""
+    return "\nnum_leaves=1\n" in trees
 
 
 def _read_tree(fields: dict[str, str]) -> Tree:

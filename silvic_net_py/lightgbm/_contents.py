@@ -1,0 +1,159 @@
+"""A digest of all that a value holds, which is the same in every process."""
+
+import copyreg
+import functools
+import hashlib
+import io
+import site
+import sys
+import sysconfig
+import threading
+import types
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from .._group.collectives import TcpCollective
+
+_PLAIN = (type(None), type(...), bool, int, float, complex, str)
+# These say nothing about what a function computes.
+_IGNORED = (TcpCollective, type(threading.Lock()), type(threading.RLock()), threading.Thread)
+_DATASET_FIELDS = ("data", "label", "weight", "group", "init_score", "position", "params")
+_INSTALLED = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    str(Path(__file__).parent.parent),
+    "<frozen ",
+)
+# Python and pickling libraries add these to some copies of a class and not to others.
+_CLASS_NOTES = {"__dict__", "__weakref__", "__slotnames__", "__module__", "__doc__", "_abc_impl"}
+_CLASS_NOTES |= {"__annotations__", "__dataclass_fields__", "__dataclass_params__"}
+_CLASS_NOTES |= {"__firstlineno__", "__static_attributes__", "__orig_bases__", "__parameters__"}
+
+
+class Unreadable(Exception):
+    """A value holds an object whose contents Python cannot read."""
+
+
+def digest(value: object, known: Sequence[object] = ()) -> str:
+    """Objects that are `known` count by their place in that list, and are not read."""
+    hashed = hashlib.sha256()
+    # Each object is kept with its number, so that no later one gets its id.
+    seen = {id(each): (number, each) for number, each in enumerate(known)}
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if type(value) in _PLAIN:
+            hashed.update(f"{value!a},".encode())
+        elif type(value) in (bytes, bytearray, memoryview):
+            data: Any = value
+            hashed.update(b"bytes" + hashlib.sha256(data).digest())
+        elif id(value) in seen:
+            hashed.update(f"as {seen[id(value)][0]},".encode())
+        else:
+            # Whether equal values that cannot change are one object depends on how they were made.
+            if not isinstance(value, tuple | frozenset | np.dtype | np.generic | types.CodeType):
+                seen[id(value)] = len(seen), value
+            try:
+                parts = list(_parts(value))
+            except Exception as error:
+                raise Unreadable(f"a {type(value).__name__} cannot be read: {error}") from None
+            hashed.update(f"{type(value).__name__} of {len(parts)},".encode())
+            waiting += parts
+    return hashed.hexdigest()
+
+
+def _parts(value: Any) -> Sequence[object]:
+    """What a value is made of."""
+    if type(value) in (list, tuple):
+        return list(value)
+    if type(value) in (dict, types.MappingProxyType):
+        return list(value.items())
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    if type(value) is np.ndarray:
+        flat = value.ravel()
+        items = flat.tolist() if value.dtype.hasobject else flat.view(np.uint8).data
+        return str(value.dtype), value.shape, items
+    if isinstance(value, _IGNORED):
+        return ()
+    is_file = isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO)
+    if is_file and (value.closed or value.writable()):  # a log
+        return ()
+    if isinstance(value, lightgbm.Dataset):
+        return [getattr(value, name, None) for name in _DATASET_FIELDS]
+    if isinstance(value, weakref.ref):
+        return [value()]
+    if isinstance(value, types.ModuleType):
+        return [value.__name__]
+    if isinstance(value, type):
+        return _class_parts(value)
+    return _function_parts(value) or _pickled_parts(value)
+
+
+def _class_parts(kind: type) -> Sequence[object]:
+    module = sys.modules.get(kind.__module__)
+    if module and _is_installed(module):
+        return kind.__module__, kind.__qualname__
+    members = sorted(item for item in vars(kind).items() if item[0] not in _CLASS_NOTES)
+    return kind.__name__, kind.__bases__, members
+
+
+def _function_parts(value: Any) -> Sequence[object]:
+    """Nothing, if the value is not a function of some kind."""
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_consts, value.co_names, value.co_varnames
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    if callable(value) and hasattr(value, "cache_info"):
+        return [value.__wrapped__]
+    if not isinstance(value, types.FunctionType):
+        return ()
+    code, names = value.__code__, sorted(set(_names_in(value.__code__)))
+    used = {name: value.__globals__[name] for name in names if name in value.__globals__}
+    if code.co_filename.startswith(_INSTALLED):  # whose functions would lead to the whole library
+        used = {n: v for n, v in used.items() if isinstance(v, (*_PLAIN, np.ndarray))}
+    held = [*used.values(), *map(_in_cell, value.__closure__ or ())]
+    # A setting such as `config.alpha` lies in a module of the user's.
+    modules = [m for m in held if isinstance(m, types.ModuleType) and not _is_installed(m)]
+    settings = [[vars(module).get(name) for name in names] for module in modules]
+    return code, value.__defaults__, value.__kwdefaults__, vars(value), held, settings
+
+
+def _pickled_parts(value: Any) -> Sequence[object]:
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+    if isinstance(reduced, str):  # the name of a global
+        return [reduced]
+    return [type(value), *(list(p) if isinstance(p, Iterator) else p for p in reduced)]
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _names_in(inner)
+
+
+def _in_cell(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # the variable is not set yet
+        return None
+
+
+def _is_installed(module: types.ModuleType) -> bool:
+    if path := getattr(module, "__file__", None):
+        return str(path).startswith(_INSTALLED)
+    return module.__name__.partition(".")[0] in sys.stdlib_module_names
