@@ -1,6 +1,7 @@
 """How long a job of 4 workers pauses when one is killed, and what a checkpoint costs."""
 
 import functools
+import importlib
 import logging
 import os
 import statistics
@@ -19,6 +20,7 @@ from contenders import ROOT
 import silvic_net_py as sn
 
 WORKERS, ROUNDS = 4, 3
+_PREEMPTION = 2  # among Ray's reasons to drain a node
 
 
 def _step(group: sn.TcpCollective, step: int, folder: Path) -> None:
@@ -101,26 +103,75 @@ def _pauses() -> str:
     )
 
 
-def _costs(group: sn.TcpCollective) -> str:
-    def seconds(call: Callable[[], object], count: int) -> float:
-        group.barrier()
-        start = time.perf_counter()
-        for _ in range(count):
-            call()
-        return group.allreduce(time.perf_counter() - start, "max") / count
+def _drain_pause() -> str:
+    """The longest time between two steps of rank 0, while its node is drained."""
+    import local_ray
+    import ray
 
-    large, into = np.ones((8, 1 << 20)), np.ones((8, 1 << 20))
-    small, rows = {"step": 1, "weights": np.ones(10)}, []
-    for name, state, other, beside, count in (
-        ("64 MiB of arrays", list(large), lambda: np.copyto(into, large), "one copy", 4),
-        ("A step and 10 weights", small, group.barrier, "a barrier", 2000),
-    ):
-        calls = functools.partial(group.checkpoint, state), other
-        pairs = [[seconds(call, count) for call in calls] for _ in range(9)]
-        ours, theirs = (statistics.median(each) for each in zip(*pairs, strict=True))
-        shown = (tables.duration(each, "µs") for each in (ours, theirs))
-        rows.append([f"{name}, beside {beside}", *shown, f"{ours / theirs:.2f}"])
-    return tables.markdown(["µs", "A checkpoint", "The other", "ratio"], *rows)
+    def work(group: sn.TcpCollective) -> list[float]:
+        node = ray.get_runtime_context().get_node_id()
+        state = group.restore({"times": [], "node": node, "since": 0})
+        while state["since"] < 20:
+            if len(state["times"]) == 100 and group.rank == 0:
+                client = importlib.import_module("ray._private.worker").global_worker.gcs_client
+                client.drain_node(node, _PREEMPTION, "a benchmark", int(1000 * (time.time() + 15)))
+            time.sleep(0.02)
+            state["times"].append(time.monotonic())
+            state["since"] += group.broadcast_object(node != state["node"])
+            group.checkpoint(state)
+        return list(state["times"])
+
+    with local_ray.nodes([WORKERS] * 3):
+        pause = np.diff(sn.ray.run(work, WORKERS, max_failures=1)[0]).max() - 0.02
+    return f"A move off a drained node pauses the job for {tables.duration(pause, 'ms')} ms.\n"
+
+
+def _seconds(group: sn.TcpCollective, call: Callable[[], object], count: int) -> float:
+    group.barrier()
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    return group.allreduce(time.perf_counter() - start, "max") / count
+
+
+def _cost(group: sn.TcpCollective, mebibytes: int, is_own: bool) -> list[str]:
+    """Every piece changes between two checkpoints, as in training."""
+    large = np.random.default_rng(group.rank if is_own else 0).random((mebibytes // 8, 1 << 20))
+    into, own = np.ones_like(large), np.full(512, group.rank + 0.5)
+    after, before = ((group.rank + side) % group.world_size for side in (1, -1))
+
+    def checkpoint() -> None:
+        large[:, :: 1 << 16] += 1
+        own[0] += 1
+        group.checkpoint([*large, own])
+
+    def copy() -> None:
+        for source, target in zip(large, into, strict=True):
+            target[:] = source
+
+    calls = checkpoint, copy, lambda: group.sendrecv(large, after, into, before)
+    rounds = [[_seconds(group, call, 2) for call in calls] for _ in range(7)]
+    ours, copying, sending = (statistics.median(each) for each in zip(*rounds, strict=True))
+    sent = group.stats().bytes_sent
+    checkpoint()
+    return [
+        f"{mebibytes:,} MiB, " + ("each rank's own" if is_own else "shared, and 4 KiB own"),
+        *(tables.duration(each, "ms") for each in (ours, copying, sending)),
+        f"{ours / (copying + is_own * sending):.2f}",
+        f"{(group.stats().bytes_sent - sent) >> 10:,}",
+    ]
+
+
+def _costs(group: sn.TcpCollective) -> str:
+    rows = [_cost(group, mebibytes, is_own) for mebibytes in (64, 1024) for is_own in (False, True)]
+    head = ["A checkpoint on 2 ranks", "ms", "one copy", "a `sendrecv`", "ratio", "KiB sent"]
+    calls = functools.partial(group.checkpoint, {"step": 1, "weights": np.ones(10)}), group.barrier
+    small, barrier = (tables.duration(_seconds(group, call, 5000), "µs") for call in calls)
+    return (
+        f"{tables.markdown(head, *rows)}\nThe ratio is to one copy for a shared state, and to a "
+        "copy and a `sendrecv` for a rank's own.\nA checkpoint of a step and 10 weights takes "
+        f"{small} µs, and a barrier {barrier} µs.\n"
+    )
 
 
 def table() -> str:
@@ -129,8 +180,8 @@ def table() -> str:
     with tempfile.NamedTemporaryFile("r") as file:
         command = [sys.executable, __file__, file.name]
         subprocess.run(command, env=os.environ | variables, check=True, stdout=sys.stderr)
-        return f"{file.read()}\n{sn.spawn(_costs, WORKERS)[0]}"
+        return f"{file.read()}\n{sn.spawn(_costs, 2)[0]}"
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(_pauses())
+    Path(sys.argv[1]).write_text(f"{_pauses()}\n{_drain_pause()}")

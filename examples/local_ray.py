@@ -10,13 +10,15 @@ import logging
 import os
 import site
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import ray
 from ray._private import ray_constants
+
+_OBJECT_STORE = 1 << 29
 
 
 @functools.cache
@@ -35,17 +37,45 @@ def quiet_environment() -> dict[str, str]:
 
 
 @contextlib.contextmanager
+def _on_loopback(**more: str) -> Iterator[None]:
+    # Despite its name, this makes 127.0.0.1 the node's address on Linux too. This process read it
+    # when it imported Ray, so the constant needs changing as well.
+    variables = quiet_environment() | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} | more
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def cluster(address: str | None = None, **options: Any) -> Iterator[None]:
     """Runs the block on the cluster at `address`, or else on a new one on loopback."""
     with contextlib.ExitStack() as stack:
         if address is None:
-            variables = quiet_environment()
-            # Despite its name, this makes 127.0.0.1 the node's address on Linux too. This process
-            # read it when it imported Ray, so the constant needs changing as well.
-            variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-            stack.enter_context(mock.patch.dict(os.environ, variables))
-            stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-            options = {"include_dashboard": False, "object_store_memory": 1 << 29} | options
+            stack.enter_context(_on_loopback())
+            options = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE} | options
         stack.callback(ray.shutdown)
         ray.init(address or "local", logging_level=logging.WARNING, **options)
         yield
+
+
+@contextlib.contextmanager
+def nodes(cpus: Iterable[int]) -> Iterator[Any]:
+    """Runs the block on a head without CPUs and further nodes, and yields Ray's `Cluster`."""
+    from ray.cluster_utils import Cluster
+
+    checks = {"RAY_health_check_period_ms": "1000", "RAY_health_check_initial_delay_ms": "1000"}
+    head = {"num_cpus": 0, "include_dashboard": False, "object_store_memory": _OBJECT_STORE}
+    with _on_loopback(**checks), contextlib.ExitStack() as stack:
+        local: Any = Cluster(True, head_node_args=head)
+        stack.callback(local.shutdown)
+        for count in cpus:
+            add_node(local, count)
+        stack.enter_context(cluster(local.address))
+        yield local
+
+
+def add_node(local: Any, cpus: int) -> Any:
+    """Adds a node to a cluster that `nodes` has started."""
+    return local.add_node(num_cpus=cpus, object_store_memory=_OBJECT_STORE)

@@ -1,6 +1,5 @@
 """What torch gets back from a call."""
 
-import concurrent.futures
 import datetime
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from .._errors import CollectiveError
+from .._group.futures import Future
 from .._launch import registry
 from ._compat import typed_future, untraced
 
@@ -19,11 +19,13 @@ class Work(dist.Work):  # type: ignore[misc]
     def __init__(
         self,
         tensors: list[Any],
-        futures: Sequence[concurrent.futures.Future[Any]] = (),
+        futures: Sequence[Future[Any]] = (),
         source: int = -1,
     ) -> None:
         super().__init__()
         self._tensors, self._futures, self._source = tensors, futures, source
+        for future in futures:
+            future._was_read = True  # torch drops the works behind one that has failed, unread
 
     @untraced
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:

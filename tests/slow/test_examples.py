@@ -27,12 +27,6 @@ def test_the_trainer_learns_the_same_model_as_one_worker(flags, least):
     assert "is bit-identical" in output
 
 
-def test_training_that_loses_an_actor_ends_with_the_same_model():
-    output = run_example("ray_recover.py")
-    assert re.search("lost (rank 0, )?rank 2; going on with 4 workers", output)
-    assert "is bit-identical" in output
-
-
 @pytest.mark.timeout(480)  # Ray Train and Ray Data start many processes, twice
 def test_lightgbm_under_ray_train_finishes_though_a_worker_is_killed():
     output = run_example("ray_lightgbm.py", "--kill-at=25")

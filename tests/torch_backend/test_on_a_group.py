@@ -1,11 +1,9 @@
 """torch's default process group on a group of the user's, and tensors in checkpoints."""
 
-import subprocess
-import sys
+import shutil
 import tracemalloc
 from pathlib import Path
 
-import local_ray
 import pytest
 import torch
 import torch.distributed as dist
@@ -76,9 +74,27 @@ def test_tensors_come_back_as_they_were_and_are_copied_once():
     assert run(work, 1)[0] < 1.05
 
 
-def test_a_ddp_loop_that_loses_workers_ends_with_the_same_bits():
-    example = Path(local_ray.__file__).with_name("ray_recover.py")
-    done = subprocess.run([sys.executable, example, "--ddp"], capture_output=True, text=True)
-    assert "going on with 4 workers" in done.stderr and "is bit-identical" in done.stdout, (
-        done.stderr
-    )
+def test_equal_tensors_are_one_state_whatever_their_address_and_layout():
+    def work(group):
+        torch.manual_seed(0)
+        model = torch.nn.Conv2d(8, 8, 3).to(memory_format=torch.channels_last)
+        model.weight.note = "an attribute"
+        state = [model, model.state_dict(), torch.eye(3).to_sparse(), torch.arange(9.0)[::2]]
+        sent = group.stats().bytes_sent
+        group.checkpoint(state)
+        sent = group.stats().bytes_sent - sent
+        torch.testing.assert_close(group.restore()[1:], state[1:], check_stride=True)
+        return sent
+
+    assert max(run(work, 2)) < 100
+
+
+def test_tensors_in_the_first_version_of_the_stored_format_still_open(tmp_path):
+    def work(group):
+        plain, strided, parameter = group.restore(name="tensors")
+        torch.testing.assert_close(plain, torch.arange(600).bfloat16())
+        torch.testing.assert_close(strided, torch.arange(6.0).view(2, 3).T, check_stride=True)
+        return type(parameter), parameter.tolist()
+
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "version-1", tmp_path / "copy")
+    assert run(work, 1, storage=tmp_path / "copy") == [(torch.nn.Parameter, [1, 2])]

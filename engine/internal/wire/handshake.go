@@ -12,7 +12,7 @@ import (
 )
 
 // Version is the protocol's version. The magic and the version keep their place in every version.
-const Version = 4
+const Version = 5
 
 const (
 	magic      = "SILVICNT"
