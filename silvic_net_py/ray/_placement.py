@@ -135,17 +135,23 @@ class Placement:
         """Whether a worker could still start there, as of the last survey."""
         return spot.node is None or spot.node in self._usable
 
+    def has_better(self, spot: Spot) -> bool:
+        """Whether a worker waits for room outside the placement group, which has a place free."""
+        return spot == Spot() and any(each.bundle is not None for each in self._vacancies())
+
+    def _vacancies(self) -> list[Spot]:
+        vacant = self._vacant = [spot for spot in self._vacant if self.is_usable(spot)]
+        if self._draining and any(spot.node is None for spot in vacant):
+            where = _nodes_of(self._group)
+            return [s for s in vacant if s.node or where[s.bundle or 0] not in self._draining]
+        return vacant
+
     def take(self, count: int, running: list[str], promised: list[str]) -> list[Spot]:
         """Places for new workers, given the nodes of the job's running and of its awaited ones."""
         if self._is_callers:
             return [Spot(None, -1)] * count
         self.survey()
-        self._vacant = [spot for spot in self._vacant if self.is_usable(spot)]
-        vacant = self._vacant
-        if self._draining and any(spot.node is None for spot in vacant):
-            where = _nodes_of(self._group)
-            vacant = [s for s in vacant if s.node or where[s.bundle or 0] not in self._draining]
-        spots = vacant[:count]
+        spots = self._vacancies()[:count]
         self._vacant = [spot for spot in self._vacant if not any(spot is each for each in spots)]
         if len(spots) < count and self._spreads and len(self._usable) > 1:
             promised = [*promised, *(spot.node for spot in spots if spot.node)]

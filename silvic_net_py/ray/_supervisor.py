@@ -52,6 +52,12 @@ class Supervisor:
 
     def run(self) -> list[Any]:
         """Returns the ranks' results, or raises what has ended the job."""
+        try:
+            return self._steer()
+        finally:
+            self._forget(list(self._pool.handles.values()))
+
+    def _steer(self) -> list[Any]:
         while True:
             self._gather_events()
             while self._events:
@@ -86,7 +92,9 @@ class Supervisor:
     def _forget(self, handles: list[Handle]) -> None:
         """Stops waiting for some workers' tasks."""
         gone = set(handles)
-        self._open = {ref: each for ref, each in self._open.items() if each.handle not in gone}
+        for ref in [ref for ref, each in self._open.items() if each.handle in gone]:
+            del self._open[ref]
+            ref.future()  # Ray logs the error of a task that nothing has asked for
         self._put_off = [each for each in self._put_off if each[1].handle not in gone]
 
     def _hear(self, question: _Question, ref: Ref) -> None:
@@ -140,8 +148,9 @@ class Supervisor:
         patience = max(self._formation.options.heartbeat_timeout, _LEAST_START_PATIENCE)
         asked = {each.handle for each in self._open.values()}
         for each in list(self._pool.handles.values()):
-            if not each.process and not placement.is_usable(each.spot):
-                self._lose(each, None)
+            is_misplaced = not placement.is_usable(each.spot) or placement.has_better(each.spot)
+            if is_misplaced and not each.process:
+                self._lose(each, None)  # the core asks for another, and counts no failure
             elif not each.has_started:
                 if not each.is_overdue and now >= each.asked_at + patience:
                     each.is_overdue = placement.has_room()

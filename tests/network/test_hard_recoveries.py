@@ -36,7 +36,7 @@ def test_a_survivor_that_never_leaves_the_function_hands_over_and_is_replaced(tm
             if group.rank == 1:
                 strike(tmp_path, "struck")
             (tmp_path / "stuck").write_text(str(os.getpid()))
-            ray.get(ray.remote(num_cpus=0)(time.sleep).remote(1000))
+            ray.get(ray.remote(num_cpus=0)(lambda: time.sleep(1000)).remote())
 
     # The cluster has room for only two, so the stuck worker holds its replacement's place.
     options = {"max_failures": 1, "heartbeat_timeout": 2}

@@ -110,15 +110,15 @@ def add_node(cluster):
 
 
 def start_counting(threads, folder, workers, **options):
-    """The job waits in step 5, and steps slowly from there, until it is told to go on."""
+    """From step 5 on the job steps slowly, until it is told that this is enough."""
 
     def meanwhile(group, step):
         note_step(folder, group, step)
         once(folder, f"on {ray.get_runtime_context().get_node_id()} {os.getpid()}")
-        time.sleep(0.1 * (step >= 5 and not (folder / "enough").exists()))
+        time.sleep(0.25 * (step >= 5 and not (folder / "enough").exists()))
 
     def work(group):
-        return count(group, 2000, meanwhile), ray.get_runtime_context().get_node_id()
+        return count(group, 600, meanwhile), ray.get_runtime_context().get_node_id()
 
     resources = {"CPU": 0, "place": 1}
     job = threads.submit(sn.ray.run, work, workers, resources_per_worker=resources, **options)
@@ -134,7 +134,7 @@ def finish(job, folder):
     """Checks that each rank has its own number, and returns the ranks' nodes."""
     (folder / "enough").touch()
     numbers, nodes = zip(*job.result(), strict=True)
-    assert numbers == tuple(2000 + 100 * rank for rank in range(len(numbers)))
+    assert numbers == tuple(600 + 100 * rank for rank in range(len(numbers)))
     return list(nodes)
 
 
@@ -153,7 +153,7 @@ def test_workers_stand_on_two_nodes_though_one_has_room_for_all(cluster, add_nod
         cluster.remove_node(lost, allow_graceful=False)
         wait_for(lambda: job.done() or len(list(tmp_path.glob("on *"))) == 6)
         assert sorted(finish(job, tmp_path)) == sorted([kept.node_id, other.node_id] * 2)
-    assert len(steps_begun(tmp_path)) <= 2001
+    assert len(steps_begun(tmp_path)) <= 601
 
 
 def test_ranks_move_off_a_drained_node_with_no_step_twice(cluster, add_node, tmp_path, caplog):
@@ -166,7 +166,7 @@ def test_ranks_move_off_a_drained_node_with_no_step_twice(cluster, add_node, tmp
         wait_for(lambda: job.done() or len(workers_on(tmp_path, other)) == 2)
         cluster.remove_node(drained, allow_graceful=False)
         assert finish(job, tmp_path) == [other.node_id] * 2
-    assert steps_begun(tmp_path) == list(range(2000))
+    assert steps_begun(tmp_path) == list(range(600))
     assert "is being drained" in caplog.text and "failure" not in caplog.text
 
 
@@ -197,7 +197,7 @@ def test_a_job_that_gets_no_new_worker_says_so_and_stores_its_state(
         assert "waiting for new workers: 1 of 2 are ready" in caplog.text
         add_node(1)
         finish(start_counting(threads, tmp_path, 2, **options), tmp_path)
-    assert len(steps_begun(tmp_path)) <= 2001
+    assert len(steps_begun(tmp_path)) <= 601
 
 
 def test_a_result_that_is_lost_with_its_node_is_made_again(cluster, add_node, tmp_path):
