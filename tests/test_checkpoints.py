@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import subprocess
 import sys
 import threading
@@ -153,6 +154,7 @@ def test_names_have_nothing_to_do_with_each_other_and_one_restore_secures_them_a
         for lost, name in enumerate(["a", "b", "A "]):
             if group.rank == lost:
                 forget(group)
+            group._has_settled = False  # as in the new group that follows a loss
             restored.append(group.restore("none", name=name))
         return restored
 
@@ -255,6 +257,7 @@ copied = (lambda value: pickle.loads(pickle.dumps(value))) if sys.argv[1] == "2"
 words, pair = {"loss", "step", "rate", "epoch"}, (0.9, "b")
 nested = {frozenset({"a", "b", "c"}), frozenset({"b", "d"}), ("x", frozenset({"y", "z"}))}
 state = [words, nested, "loss", copied("loss"), pair, copied(pair), np.ones(2), copied(np.ones(2))]
+state += [loss := np.float64(0.5), copied(loss)]
 print(b"".join(pickling.dump(state, None).stream).hex())
 """
 
@@ -284,6 +287,38 @@ def test_a_state_keeps_its_types_its_shared_parts_and_its_cycles(three):
         return repr(rest) == repr([atoms, large])
 
     assert all(three.each(work))
+
+
+@dataclasses.dataclass(eq=False)
+class Linked:
+    number: int
+    others: set
+
+    def __hash__(self):
+        return self.number
+
+
+def test_a_set_whose_members_refer_to_it_comes_back(three):
+    def work(group):
+        graph = set()
+        graph.update(Linked(number, graph) for number in range(50))
+        group.checkpoint(graph)
+        graph = group.restore()
+        return sorted(each.number for each in graph if each.others is graph)
+
+    assert three.each(work) == [list(range(50))] * 3
+
+
+def test_a_restore_sends_no_more_for_other_names_that_the_group_has():
+    def work(group):
+        sent = []
+        for name in range(100, 140):
+            sent.append(sent_by(lambda g, name=name: g.restore(name=str(name)))(group))
+            group.checkpoint(group.rank, name=str(name))
+        return len(set(sent))
+
+    with Threads(2) as threads:
+        assert threads.each(work) == [1, 1]
 
 
 def test_a_state_that_refers_to_memory_of_its_process_is_refused_by_name(three):

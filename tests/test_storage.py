@@ -166,6 +166,26 @@ def test_damage_to_any_file_gives_the_checkpoint_before_and_never_a_wrong_state(
         assert step == 1 or damage == "flipped"
 
 
+def test_a_damaged_checkpoint_does_not_push_out_the_sound_one_before_it(tmp_path):
+    save(tmp_path, 1, 2)
+    sound, damaged = places(tmp_path)
+    flip(next(damaged.glob("data-*")), random.Random(0))
+    with Threads(3, storage=tmp_path) as threads:
+        threads.each(lambda group: group.checkpoint(group.restore()))
+    assert len(places(tmp_path)) == 2 and places(tmp_path)[0] == sound
+
+
+def test_a_write_that_has_failed_on_one_rank_holds_up_no_later_checkpoint(tmp_path, caplog):
+    with Threads(2, storage=tmp_path, save_interval=0.5) as threads:
+        folder = threads.groups[1]._checkpoints.saver.folder
+        folder.write = lambda *_: 1 / 0
+        threads.each(lambda group: group.checkpoint((1, group.rank)))
+        wait_for(lambda: caplog.text)
+        threads.each(lambda group: group.checkpoint((2, group.rank)))
+        del folder.write
+        wait_for(lambda: ("default", 2) in complete(tmp_path))
+
+
 def test_damage_that_resize_meets_gives_the_checkpoint_before(tmp_path):
     save(tmp_path, 1, 2)
     next(places(tmp_path)[1].glob("state-*")).unlink()

@@ -46,9 +46,9 @@ class Checkpoints:
         """The names of which this process holds a checkpoint."""
         return [name for name, shelf in self.shelves.copy().items() if shelf.held]
 
-    def inventory(self) -> Inventory:
-        """What this process holds."""
-        shelves = self.shelves.copy()
+    def inventory(self, only: str | None = None) -> Inventory:
+        """What this process holds, of one name or of all."""
+        shelves = {only: self.shelf(only)} if only else self.shelves.copy()
         return Inventory(
             {h.checkpoint: frozenset(h.copies.copy()) for s in shelves.values() for h in s.held},
             frozenset(name for name, shelf in shelves.items() if shelf.is_resizable),

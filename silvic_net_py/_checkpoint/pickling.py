@@ -5,8 +5,13 @@ differs between processes, and on a tensor's address. Stored checkpoints refer t
 and `tensors._rebuilt` by name, so those must stay where they are.
 """
 
+import contextlib
+import dataclasses
+import datetime
+import enum
 import functools
 import io
+import pathlib
 import pickle
 import sys
 from collections.abc import Callable, Iterable
@@ -19,6 +24,7 @@ from .._buffers import Array, tensors
 # A buffer of this size is a piece of its own, and so is not sent along with what differs.
 _OUT_OF_BAND_FROM = 1 << 10
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
+_PLAIN = enum.Enum, np.generic, pathlib.PurePath, datetime.date
 _LONGEST_SHARED_TUPLE = 16
 # What a pickle only refers to, and what ends with the process or the host that made it.
 _MORTAL = {
@@ -63,16 +69,26 @@ class _Unpickler(pickle.Unpickler):
 
 class _SortedSet:
     def __init__(self, members: set[object] | frozenset[object]) -> None:
-        self._members = members
+        self._members, self._sorted = members, sorted(members, key=_sort_key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self._members), (sorted(self._members, key=_sort_key),)
+        return type(self._members), (self._sorted,)
 
 
-def _sort_key(value: object) -> str:
+class _NoOrder(Exception):
+    """A set has a member that is no plain value, and may even refer back to the set."""
+
+
+def _sort_key(value: Any) -> str:
+    if type(value) in _ATOMS or isinstance(value, _PLAIN):
+        return repr(value)
     if isinstance(value, frozenset):
         return repr(sorted(map(_sort_key, value)))
-    return repr([*map(_sort_key, value)] if type(value) is tuple else value)
+    if isinstance(value, tuple):
+        return repr([*map(_sort_key, value)])
+    if dataclasses.is_dataclass(value) and vars(type(value)).get("__hash__"):
+        return _sort_key(tuple(getattr(value, field.name) for field in dataclasses.fields(value)))
+    raise _NoOrder
 
 
 class _Run:
@@ -107,8 +123,10 @@ class _Run:
                 signs = [np.signbit(v) if type(v) is float and not v else type(v) for v in value]
                 return self._stand_ins.setdefault((kind, value, *signs), value)
         elif kind is set or kind is frozenset:
-            key = kind, id(value)
-            return self._stand_ins.setdefault(key, _SortedSet(value))
+            with contextlib.suppress(_NoOrder):
+                return self._stand_ins.setdefault((kind, id(value)), _SortedSet(value))
+        elif isinstance(value, np.number | np.bool_):
+            return self._stand_ins.setdefault((value.dtype, value.tobytes()), value)
         elif isinstance(value, np.dtype) and value.kind in "biufc" and not value.metadata:
             return self._stand_ins.setdefault((np.dtype, value.str), value)
         return None

@@ -57,7 +57,7 @@ def restore(group: Any, default: object, name: str, resize: Resize | None = None
     kept, courier = checkpoints_of(group), Courier(group, Kind.RESTORE)
     with kept.busy:
         _check_alike(courier, name, resize)
-        settled, shelf = settle(group), kept.shelf(name)
+        settled, shelf = settle(group, name=name), kept.shelf(name)
         shelf.is_resizable = resize is not None
         if found := settled.get(name):
             return _from_memory(group, courier, found, resize)
@@ -134,6 +134,7 @@ def _from_storage(
         try:
             return [_read(group, courier, saver, place, resize)]
         except stored.Damaged as damage:
+            saver.damaged.add(place)
             if group.rank == 0:
                 log.warning("the stored checkpoint %s is passed over: %s", place, damage)
             if place == places[-1]:
@@ -162,7 +163,7 @@ def _read(group: Any, courier: Courier, saver: Saver, place: str, resize: Resize
         copy = _on_all(courier, saver, lambda: fetch(checkpoint.state_of(group.rank)))
         shelf.add(Held(checkpoint, {copy.digest: copy}, group.rank))
         saver.note_restored(checkpoint)
-        settle(group)
+        settle(group, name=checkpoint.name)
         state = copy.load()
     if group.rank == 0:
         log.warning(

@@ -45,6 +45,7 @@ class Saver:
         self._job, self._shelves, self._process = job, shelves, os.getpid()
         self.shown = folders.shown(options.storage)
         self.claim: Claim | None = None
+        self.damaged: set[str] = set()  # the places that a restore has passed over
         self._schedules = collections.defaultdict[str, _Schedule](_Schedule)
         self._tasks = collections.deque[Callable[[], None]]()
         self._renews = False
@@ -198,10 +199,11 @@ class Saver:
             is_overdue = max(schedule.due, schedule.quiet_since) + _QUIET_FOR <= time.monotonic()
             if not (is_overdue and len(helds) == 1) or schedule.writes:
                 continue
-            last = None if schedule.has_failed else schedule.last
-            # Other ranks may still be writing the last one.
-            if last is None or (
-                last != helds[0].checkpoint and stored.is_covered(self.folder, last)
+            last, newest = schedule.last, helds[0].checkpoint
+            if (
+                last is None
+                or schedule.has_failed
+                or (last != newest and stored.may_follow(self.folder, last, newest))
             ):
                 self._begin(name, agreed=False)
 
@@ -224,7 +226,7 @@ class Saver:
         except OSError:
             if not stored.is_covered(folder, checkpoint):  # or another rank has pruned it
                 raise
-        stored.prune(folder, checkpoint.name)
+        stored.prune(folder, checkpoint.name, self.damaged)
         return True
 
     def _check_claim(self) -> None:

@@ -20,24 +20,28 @@ class Settled(NamedTuple):
     holders: list[set[plan.Digest]]
 
 
-def settle(group: Any, places: Sequence[int | None] | None = None) -> dict[str, Settled | None]:
+def settle(
+    group: Any, places: Sequence[int | None] | None = None, *, name: str | None = None
+) -> dict[str, Settled | None]:
     """A collective. Returns each name that any rank knows, with None where a state is lost.
 
     Afterwards each rank holds its own state, and a partner on another host holds it too. In a
     hand-over, `places` has each rank's place in the group that goes on, or None if it leaves.
+    With a `name`, it leaves out the others if this group has settled them before.
     """
     kept: Checkpoints = group._checkpoints
     courier, saver = Courier(group, Kind.RESTORE), kept.saver
     with kept.busy:
-        shared = courier.share((kept.inventory(), saver and saver.claim))
+        only, group._has_settled = name if group._has_settled else None, True
+        shared = courier.share((kept.inventory(only), saver and saver.claim))
         inventories, claims = zip(*shared, strict=True)
         if saver:
             claim = max(filter(None, claims), default=None) or _claim(courier, saver, group.rank)
             saver.start(claim, renews=(places[group.rank] if places else group.rank) == 0)
         settled: dict[str, Settled | None] = {}
         with courier.in_step():
-            for name, newest in plan.newest(inventories).items():
-                settled[name] = _spread(group, newest, inventories, places) if newest else None
+            for each, newest in plan.newest(inventories).items():
+                settled[each] = _spread(group, newest, inventories, places) if newest else None
         return settled
 
 
@@ -58,7 +62,9 @@ def _spread(
         courier.deliver(rounds, held.copies, shelf)
         courier.gather(b"\0")  # no rank lets go of a state until its new holders have it
     if places is None:  # a hand-over may yet fail, and the old group go on
-        shelf.keep_only(Held(checkpoint, {s: held.copies[s] for s in wanted[group.rank]}, group.rank))
+        shelf.keep_only(
+            Held(checkpoint, {s: held.copies[s] for s in wanted[group.rank]}, group.rank)
+        )
         shelf.free_spare()
     return Settled(checkpoint, wanted)
 

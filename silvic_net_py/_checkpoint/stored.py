@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,11 @@ def is_covered(folder: Folder, checkpoint: Checkpoint) -> bool:
     """Whether this checkpoint or a newer one is complete."""
     own = place_of(checkpoint)
     return any(p == own or _order(p) > _order(own) for p in complete(folder, checkpoint.name))
+
+
+def may_follow(folder: Folder, last: Checkpoint, newest: Checkpoint) -> bool:
+    """Whether no rank is still writing the last checkpoint, or one has gone on to the newest."""
+    return is_covered(folder, last) or place_of(newest) in folder.list("")
 
 
 def _state_file(state: Digest) -> str:
@@ -195,12 +200,13 @@ def read_state(folder: Folder, place: str, state: Digest) -> Copy:
     return copy
 
 
-def prune(folder: Folder, name: str) -> None:
+def prune(folder: Folder, name: str, damaged: Container[str]) -> None:
     """Deletes all that is older than the newest sound checkpoint, but for the sound one before."""
     sound = 0
     for place in _places(folder, name):
         try:
-            is_sound = read_manifest(folder, place)[1].issubset(folder.list(place))
+            files = read_manifest(folder, place)[1]
+            is_sound = place not in damaged and files.issubset(folder.list(place))
         except Damaged:
             is_sound = False
         except UsageError:  # a newer version wrote it

@@ -69,6 +69,7 @@ class Member(_shim.Group):
         self._lost: int | None = None  # the rank whose death ended the group
         self._checkpoints = Checkpoints(self._options, uuid.uuid4().hex, recovers=False)
         self._owns_checkpoints = True  # or else its job does, whose next group gets them
+        self._has_settled = False  # its ranks hold the checkpoints that they should
         self._can_recover = self._checkpoints.is_durable  # of the job that it belongs to
         self._loses_checkpoints = False  # it was split from a group of such a job
         if self._options.storage:
