@@ -103,7 +103,7 @@ class Cluster:
         if not process.is_alive:
             return
         before, process.is_alive = self.newest(self.living()), False
-        self.was_state_lost |= bool(before) and not self.newest(self.living())
+        self.was_state_lost |= before != self.newest(self.living())
         delay = self.dice.choice([0.01, 0.1, 1]) if news_after is None else news_after
         self.after(delay, lambda: self.tell(ev.Lost(process.number)))
         self._fail_group_of(process, 0)

@@ -105,6 +105,7 @@ def test_one_fault_is_one_failure_and_costs_at_most_one_step(moment, fault):
     for cluster, outcome in runs({moment: [fault]}, max_failures=1):
         assert outcome == ev.Succeed([STEPS] * 4)
         assert len(cluster.begun) <= STEPS + 1
+        assert cluster.now < TIMEOUT, "it has waited for a worker that holds no last copy"
 
 
 @pytest.mark.parametrize("fault", [kill, freeze, reset, pause_all])

@@ -22,7 +22,7 @@ class WorkerState:
     started_at: float | None = None
     is_overdue: bool = False
     standing: Standing = dataclasses.field(default_factory=Standing)
-    may_hold: bool = False  # it has been asked into a group, and so may hold checkpoints
+    may_hold: bool = False  # it has run the function, or was in a group that had checkpoints
     is_informed: bool = False  # it was in the last group that formed, and knows every checkpoint
     was_called: bool = False
     is_busy: bool = False  # it has yet to come out of a group

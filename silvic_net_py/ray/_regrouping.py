@@ -116,7 +116,7 @@ class Regrouping:
         if attempt.leavers is None:
             self._steps += self._report.calling(len(attempt.workers), self._held)
             for each in attempt.workers:
-                each.was_called = True
+                each.was_called = each.may_hold = True
             self._steps.append(ev.Call())
         else:
             attempt.has_left = True
@@ -293,7 +293,8 @@ class Regrouping:
                 each.is_stuck = True
                 text = "a worker has not left the function since its group ended"
                 self._warn(f"{text}: it hands over its checkpoints, and is replaced")
-            each.may_hold = each.is_busy = True
+            each.is_busy = True
+            each.may_hold |= self._held.holds_state or self._held.lost
             each.probed_at, each.has_answered, each.is_counted = None, False, False
         self._attempt = Attempt(workers, leavers)
         places = (*range(len(stayers)), *[None] * len(leavers)) if leavers else None

@@ -22,7 +22,7 @@ from ._regrouping import Regrouping
 _TICK = 0.1
 _SURVEY_EVERY = 0.5
 _ASK_AGAIN_AFTER = 0.2  # an actor that Ray has lost touch with
-_LEAST_START_PATIENCE = 10.0
+_LEAST_START_PATIENCE = 30.0
 
 
 class _Question(NamedTuple):
