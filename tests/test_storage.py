@@ -137,6 +137,19 @@ def test_storage_serves_when_a_state_and_its_second_copy_are_lost(tmp_path):
         assert threads.each(work) == [("only in memory", ("stored", r)) for r in range(3)]
 
 
+def test_a_stored_checkpoint_is_taken_if_memory_has_only_an_older_one(tmp_path):
+    def work(group):
+        group.checkpoint("older")
+        with (shelf := group._checkpoints.shelf("default")).lent() as older:
+            group.checkpoint("newer")
+            wait_for(lambda: ("default", 2) in complete(tmp_path))
+            shelf.keep_only(*older)
+        return group.restore()
+
+    with Threads(2, storage=tmp_path, save_interval=0) as threads:
+        assert threads.each(work) == ["newer"] * 2
+
+
 def flip(path, draw):
     data = bytearray(path.read_bytes())
     data[draw.randrange(len(data))] ^= 1 << draw.randrange(8)

@@ -28,12 +28,12 @@ _PLAIN = enum.Enum, np.generic, pathlib.PurePath, datetime.date
 _LONGEST_SHARED_TUPLE = 16
 # What a pickle only refers to, and what ends with the process or the host that made it.
 _MORTAL = {
-    "ray._raylet.ObjectRef": "an ObjectRef",
-    "ray._raylet.ObjectRefGenerator": "an ObjectRefGenerator",
-    "ray.actor.ActorHandle": "an actor's handle",
-    "multiprocessing.shared_memory.SharedMemory": "a SharedMemory",
-    "multiprocessing.shared_memory.ShareableList": "a ShareableList",
-    "multiprocessing.managers.BaseProxy": "a proxy of a multiprocessing manager",
+    ("ray", "ObjectRef"): "an ObjectRef",
+    ("ray", "ObjectRefGenerator"): "an ObjectRefGenerator",
+    ("ray", "ActorHandle"): "an actor's handle",
+    ("multiprocessing", "SharedMemory"): "a SharedMemory",
+    ("multiprocessing", "ShareableList"): "a ShareableList",
+    ("multiprocessing", "BaseProxy"): "a proxy of a multiprocessing manager",
 }
 
 Outlives = Callable[[object], bool]
@@ -146,7 +146,7 @@ class _Run:
 
 @functools.lru_cache(1024)
 def _mortal(kind: type) -> str | None:
-    names = (f"{base.__module__}.{base.__qualname__}" for base in kind.__mro__)
+    names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
     return next((_MORTAL[name] for name in names if name in _MORTAL), None)
 
 

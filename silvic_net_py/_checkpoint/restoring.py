@@ -1,5 +1,6 @@
 """Gives each rank its state back, from memory or else from storage."""
 
+import contextlib
 import operator
 import time
 from collections.abc import Callable, Sequence
@@ -59,7 +60,7 @@ def restore(group: Any, default: object, name: str, resize: Resize | None = None
         _check_alike(courier, name, resize)
         settled, shelf = settle(group, name=name), kept.shelf(name)
         shelf.is_resizable = resize is not None
-        if found := settled.get(name):
+        if (found := settled.get(name)) and not _is_outdated(group, courier, found.checkpoint):
             return _from_memory(group, courier, found, resize)
         shelf.keep_only()
         shelf.free_spare()
@@ -79,6 +80,17 @@ def _check_alike(courier: Courier, name: str, resize: Resize | None) -> None:
     for rank, call in enumerate(calls):
         if call != calls[0]:
             raise UsageError(f"rank 0 calls restore with {calls[0]}, and rank {rank} with {call}")
+
+
+def _is_outdated(group: Any, courier: Courier, checkpoint: plan.Checkpoint) -> bool:
+    """Whether storage has a newer one. If it does not answer, the one in memory will do."""
+    if not (saver := group._checkpoints.saver):
+        return False
+    is_outdated = False
+    if group.rank == 0:
+        with contextlib.suppress(OSError):
+            is_outdated = stored.has_newer(saver.folder, checkpoint)
+    return any(courier.gather(bytes([is_outdated])))
 
 
 def _needed(resize: Resize | None, checkpoint: plan.Checkpoint, size: int) -> Resize | None:

@@ -66,8 +66,13 @@ def complete(folder: Folder, name: str) -> list[str]:
 
 def is_covered(folder: Folder, checkpoint: Checkpoint) -> bool:
     """Whether this checkpoint or a newer one is complete."""
-    own = place_of(checkpoint)
-    return any(p == own or _order(p) > _order(own) for p in complete(folder, checkpoint.name))
+    return folder.exists(f"{place_of(checkpoint)}/{_MANIFEST}") or has_newer(folder, checkpoint)
+
+
+def has_newer(folder: Folder, checkpoint: Checkpoint) -> bool:
+    """Whether a newer checkpoint of that name is complete."""
+    own = checkpoint.epoch, checkpoint.number
+    return any(_order(place) > own for place in complete(folder, checkpoint.name))
 
 
 def may_follow(folder: Folder, last: Checkpoint, newest: Checkpoint) -> bool:

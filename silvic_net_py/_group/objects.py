@@ -131,7 +131,7 @@ def _pickle(obj: object, adapt: Callable[[type], type]) -> tuple[bytes, _LargeBu
             raise
     else:
         # Plain pickle drops the owner of an ObjectRef, which nobody could then get.
-        if b"ray._raylet" not in pickled[0] or not (ray := _running_ray()):
+        if b"ObjectRef" not in pickled[0] or not (ray := _running_ray()):
             return pickled
     return _pickle_with(adapt(ray.cloudpickle.CloudPickler), obj)
 

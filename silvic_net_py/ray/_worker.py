@@ -2,13 +2,13 @@
 
 import copy
 import gc
+import importlib
 import io
 import os
 import pickle
 import signal
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,7 +136,7 @@ class Worker:
 
 
 def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return int(importlib.import_module("psutil").Process().memory_info().rss)  # Ray ships it
 
 
 def _drop_locals(error: BaseException) -> None:
