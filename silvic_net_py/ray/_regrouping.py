@@ -20,6 +20,7 @@ from ._report import Report, named, too_slow
 # How long a job that has enough workers to start waits for more that the cluster has room for.
 _REST_WITHIN = 10.0
 _REMIND_EVERY = 30.0
+_HEAD_START = 0.2  # that a new group has over the start of further workers
 _FREE_STARTS = 3  # for each worker, that fail before it runs and count as no failure
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0  # before another try at a group that did not form
 
@@ -48,7 +49,7 @@ class Regrouping:
         self._held = self._crew.outlook()  # as of the last gap
         self._stored_size: int | None = None  # the only one that a stored checkpoint suits
         self._report = Report(limits, budget)
-        self._pause = 0.0
+        self._pause, self._called_at = 0.0, -math.inf
         self._false_starts = 0  # since a worker last started
         self._unreplaced = 0  # workers that were lost as they started, with no failure to spend
 
@@ -118,6 +119,7 @@ class Regrouping:
             for each in attempt.workers:
                 each.was_called = each.may_hold = True
             self._steps.append(ev.Call())
+            self._called_at = self._now
         else:
             attempt.has_left = True
             attempt.stop(self._now)
@@ -304,7 +306,7 @@ class Regrouping:
     def _keep_enough(self) -> None:
         """Asks for the workers that are missing, and ends the new ones that are too many."""
         attempt = self._attempt
-        if attempt and not attempt.is_running:
+        if attempt and (not attempt.is_running or self._now < self._called_at + _HEAD_START):
             return  # to start a process would slow down the survivors
         wanted = min(self._sizes()[1], self._limits.most - self._unreplaced)
         missing, surplus = self._crew.balance(wanted, attempt.workers if attempt else [])
