@@ -6,10 +6,13 @@ import (
 
 	"silvic-net/engine/internal/expose"
 	"silvic-net/engine/internal/member"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
+
+var process = member.Process{Network: network.Kernel{}}
 
 // Connect joins the group, and returns once the whole ring has formed. addresses holds each rank's, in rank order.
 // Any non-empty token will do, if all ranks of the job share it and no others do.
@@ -36,7 +39,7 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 		return nil, usage("the listener is closed, or an earlier connect took it over: bind a new one")
 	}
 
-	m, notice := member.Join(ctx, reservation, rendezvous.Config{
+	m, notice := process.Join(ctx, reservation, rendezvous.Config{
 		Rank: rank, Addresses: roster, Roster: roster, Token: token, Heartbeat: options.HeartbeatTimeout, Log: options.Logger,
 		Settings: wire.Settings{
 			World: len(roster), MaxGatherBytes: options.MaxGatherBytes, TCPOnly: options.TCPOnly, RingOnly: options.RingOnly,
@@ -52,7 +55,7 @@ func Connect(ctx context.Context, listener *Listener, rank int, addresses []stri
 
 func newCollective(m *member.Member) *TCPCollective {
 	s := &state{member: m}
-	c := &TCPCollective{s, expose.NewRef(expose.Group{Member: m, Public: s.public})}
+	c := &TCPCollective{s, expose.NewRef(expose.Group{Member: m, Public: s.public, Close: s.leave})}
 	runtime.SetFinalizer(c, func(c *TCPCollective) { go c.Close() }) //nolint:errcheck // It is always nil.
 	return c
 }

@@ -11,13 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/reduce"
-	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -156,23 +154,6 @@ func (b *logBuffer) count(text string) int {
 }
 
 func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
-
-func TestALongWaitLogsTheLateRankOnce(t *testing.T) {
-	defer func(usual time.Duration) { watch.WarnAfter = usual }(watch.WarnAfter)
-	watch.WarnAfter = 20 * time.Millisecond
-	var log logBuffer
-	group := newGroup(t, 3, Options{Logger: log.logger()})
-	const warning = "is alive but has not started call 1"
-	allSucceed(t, together(3, func(r int) error {
-		if r == 2 {
-			assert.Eventually(t, func() bool { return log.count(warning) == 2 }, deadline, time.Millisecond)
-			time.Sleep(10 * watch.WarnAfter)
-		}
-		return sumOf(group[r], 1)
-	}))
-	require.Equal(t, 2, log.count(warning))
-	require.Equal(t, 2, log.count("waiting in call 1: rank 2"))
-}
 
 func openDescriptors(t *testing.T) int {
 	entries, err := os.ReadDir("/dev/fd")

@@ -56,12 +56,17 @@ func (s *state) abort(reason string) {
 // skip counts a call that was refused. It returns the error that ended the group, if there is one.
 func (s *state) skip() error { return s.public(s.member.Queue.Skip()) }
 
-// Close leaves the group, and releases all that it holds. Calls that this rank has completed still complete on the
-// others. It may be called again, and always returns nil.
+// Close leaves the group, and releases all that it holds. It first waits until what it has sent to other hosts has
+// arrived, so calls that this rank has completed still complete on the others. It may be called again, and always returns nil.
 func (c *TCPCollective) Close() error {
-	c.closed.Store(true)
-	c.member.Leave()
+	<-c.member.Flush()
+	c.leave()
 	return nil
+}
+
+func (s *state) leave() {
+	s.closed.Store(true)
+	s.member.Leave()
 }
 
 // public turns an error of the queue or the mailbox into an *Error.

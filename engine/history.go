@@ -6,7 +6,6 @@ import (
 	"silvic-net/engine/internal/call"
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
-	"silvic-net/engine/internal/watch"
 )
 
 // Record is a collective or a message in a group's history.
@@ -22,7 +21,7 @@ type Record struct {
 // History returns this rank's last 1,024 collectives and messages, oldest first. It works during a call, and after the
 // group has ended.
 func (c *TCPCollective) History() []Record {
-	now := watch.Monotonic()
+	now := c.member.Mailbox.Watch.Elapsed()
 	entries, origin := c.member.History.Entries(now), time.Now().Add(-now)
 	records := make([]Record, len(entries))
 	for i, e := range entries {

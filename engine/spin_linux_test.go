@@ -20,10 +20,10 @@ func countYields(t *testing.T) *atomic.Int64 {
 	spinFor, offerCore := wait.SpinFor, wait.OfferCore
 	t.Cleanup(func() { wait.SpinFor, wait.OfferCore = spinFor, offerCore })
 	wait.SpinFor = 20 * spinFor
-	wait.OfferCore = func() time.Duration {
+	wait.OfferCore = func(clock watch.Stopwatch) time.Duration {
 		yields.Add(1)
-		before := watch.Monotonic()
-		offerCore()
+		before := clock.Elapsed()
+		offerCore(clock)
 		return before
 	}
 	return &yields

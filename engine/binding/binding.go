@@ -115,6 +115,12 @@ func (g *Group) Await(id int64, waiting bool) { g.inside.Mailbox.Await(id, waiti
 // is" and then that. It is called on any goroutine, and must return within the given time, with "" if it cannot tell.
 func (g *Group) SetStack(describe func(within time.Duration) string) { g.inside.SetStack(describe) }
 
+// Flush returns a channel that is closed once all that this rank has sent has arrived, or never will.
+func (g *Group) Flush() <-chan struct{} { return g.inside.Flush() }
+
+// Leave is Close without its Flush, so that the binding can wait for that in a way that signals interrupt.
+func (g *Group) Leave() { g.inside.Close() }
+
 // Place says which ranks share a host, and who they are in a parent group.
 func (g *Group) Place() member.Place { return g.inside.Place() }
 

@@ -128,11 +128,27 @@ func History(handle int64) string {
 	return encode(rows)
 }
 
-// Leave closes a group but keeps its handle, so that the outcomes of its async calls can still be collected.
+// Flush waits a moment for all that a group has sent to arrive. It returns 1 if there is no more to wait for, and else 0.
+func Flush(handle int64) (result int64) {
+	defer recoverPanic(&result)
+	g, ok := formed(handle)
+	if !ok {
+		return 1
+	}
+	g.flushing.Do(func() { g.flushed = g.Group.Flush() })
+	select {
+	case <-g.flushed:
+		return 1
+	case <-time.After(pauseEvery):
+		return 0
+	}
+}
+
+// Leave closes a group at once but keeps its handle, so that the outcomes of its async calls can still be collected.
 func Leave(handle int64) {
 	defer recoverPanic(nil)
-	if g, ok := load[*group](handle); ok {
-		_ = g.Close()
+	if g, ok := formed(handle); ok {
+		g.Leave()
 	}
 }
 

@@ -23,6 +23,9 @@ func view[T any](s C.silvic_span) []T {
 	if s.address == 0 {
 		return nil
 	}
+	if s.length == 0 { // the address may then be any number, and Go ends the process if it finds a low one in a pointer
+		return []T{}
+	}
 	return unsafe.Slice((*T)(unsafe.Add(nil, s.address)), s.length)
 }
 

@@ -87,6 +87,8 @@ type group struct {
 	err           error
 	binding.Group // which stays empty on a rank that joins no group in a split
 	outcomes      outcomes
+	flushing      sync.Once
+	flushed       <-chan struct{}
 	answers       chan string
 	paused        sync.Map // of *binding.Paused, by the number that its request holds
 }

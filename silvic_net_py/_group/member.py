@@ -141,6 +141,8 @@ class Member(_shim.Group):
         try:
             if finish:
                 self._pending.finish(self._timeout)
+                while not _native.check(_native.core.bridge_Flush(self._number)):
+                    _native.on_pause(self._number)
         finally:
             self._state = "closed"
             _native.core.bridge_Leave(self._number, False)

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"time"
 
-	"silvic-net/engine/internal/watch"
+	"silvic-net/engine/internal/judge"
 )
 
 // reviewEvery is how often a lane that keeps moving looks at its timers.
 const reviewEvery = 25 * time.Millisecond
+
+// warnAfter is how long a call or a message waits before it logs whom it is waiting for.
+const warnAfter = time.Minute
 
 // A timer is in up to two of its lane's lists.
 const (
@@ -42,8 +45,12 @@ const (
 
 // deadlines are a lane's timers. Progress reads no clock: it only sends a timer to the back, and a review stamps it.
 type deadlines struct {
+	driver  *Driver
+	subject judge.Subject
+	work    Work
+
 	lists      Timer         // both are circles through this one
-	nextReview time.Duration // by watch.Monotonic
+	nextReview time.Duration // by the watch's stopwatch
 	shown      *Timer
 	inquiry    inquiry // into that one
 }
@@ -79,88 +86,82 @@ func (d *deadlines) count(t *Timer, list, change int) {
 
 // Count changes how many of a timer's operations are under the timeout, and how many of those are being waited for. The
 // clock starts afresh whenever the first number has been 0.
-func (l *Lane) Count(t *Timer, timedChange, awaitedChange int) {
+func (d *deadlines) Count(t *Timer, timedChange, awaitedChange int) {
 	if t.counts[timed]+timedChange == 0 {
-		l.Progressed(t)
+		d.Progressed(t)
 	}
-	l.count(t, timed, timedChange)
-	l.count(t, awaited, awaitedChange)
+	d.count(t, timed, timedChange)
+	d.count(t, awaited, awaitedChange)
 }
+
+// Subject is the part of the rank's work that the lane runs.
+func (d *deadlines) Subject() judge.Subject { return d.subject }
 
 // Awaited reports whether somebody waits for any operation.
-func (l *Lane) Awaited() bool { return l.first(awaited) != nil }
+func (d *deadlines) Awaited() bool { return d.first(awaited) != nil }
 
 // Progressed restarts a timer's clock.
-func (l *Lane) Progressed(t *Timer) {
+func (d *deadlines) Progressed(t *Timer) {
 	if t.since != 0 {
-		l.restart(t)
+		d.restart(t)
 	}
 }
 
-func (l *Lane) restart(t *Timer) {
+func (d *deadlines) restart(t *Timer) {
 	t.since, t.warned = 0, false
 	t.remove(timed)
-	l.append(t, timed)
-	if t == l.shown && l.inquiry != fault {
-		l.show(nil, 0)
+	d.append(t, timed)
+	if t == d.shown && d.inquiry != fault {
+		d.show(nil, 0)
 	}
 }
 
 // Suspend follows a fault that the work has found in a timer's operations. The watch's verdict takes the deadlines' place.
-func (l *Lane) Suspend(t *Timer) {
-	now := l.driver.Watch.Now()
-	l.work.Show(t, now-cmp.Or(t.since, now))
-	l.shown, l.inquiry = t, fault
+func (d *deadlines) Suspend(t *Timer) {
+	now := d.driver.Watch.Now()
+	d.work.Show(t, now-cmp.Or(t.since, now))
+	d.shown, d.inquiry = t, fault
 }
 
 // Suspended reports whether the lane awaits such a verdict.
-func (l *Lane) Suspended() bool { return l.inquiry == fault }
+func (d *deadlines) Suspended() bool { return d.inquiry == fault }
 
-func (l *Lane) show(t *Timer, waited time.Duration) {
-	if t != l.shown && l.inquiry != none {
-		l.driver.Watch.Resumed(l.subject)
-		l.inquiry = none
+func (d *deadlines) show(t *Timer, waited time.Duration) {
+	if t != d.shown && d.inquiry != none {
+		d.driver.Watch.Report(judge.Resumed{Subject: d.subject})
+		d.inquiry = none
 	}
-	if t != nil || l.shown != nil {
-		l.work.Show(t, waited)
+	if t != nil || d.shown != nil {
+		d.work.Show(t, waited)
 	}
-	l.shown = t
+	d.shown = t
 }
-
-// sparedFor is how long a call that a fault has spared may go without progress. It may be waiting for a frozen rank
-// whose neighbours have failed already, and so no longer report its silence.
-const sparedFor = 5 * time.Second
 
 // review tells the watch what this rank waits for, and when that has gone on too long. It returns how long a sleep
 // may last before the next review.
-func (l *Lane) review(monotonic time.Duration) time.Duration {
-	l.nextReview = monotonic + reviewEvery
-	oldest, w := l.first(timed), l.driver.Watch
-	if oldest == nil || l.inquiry >= stalled {
+func (d *deadlines) review(monotonic time.Duration) time.Duration {
+	d.nextReview = monotonic + reviewEvery
+	oldest, w := d.first(timed), d.driver.Watch
+	if oldest == nil || d.inquiry >= stalled {
 		return Forever
 	}
 	now := max(w.Now(), 1)
-	for t := l.lists.previous[timed]; t != &l.lists && t.since == 0; t = t.previous[timed] {
+	for t := d.lists.previous[timed]; t != &d.lists && t.since == 0; t = t.previous[timed] {
 		t.since = now
 	}
-	waited, timeout := now-oldest.since, cmp.Or(oldest.Timeout, l.driver.Timeout())
-	if fault := w.Fault(); fault != nil && waited >= sparedFor {
-		notice := *fault
-		notice.Turn = 0
-		w.Post(notice)
-	}
-	switch t := l.first(awaited); {
+	waited, timeout := now-oldest.since, cmp.Or(oldest.Timeout, d.driver.Timeout())
+	switch t := d.first(awaited); {
 	case waited >= timeout:
-		l.show(oldest, waited)
-		l.inquiry = stalled
-		w.Stalled(l.subject, timeout)
+		d.show(oldest, waited)
+		d.inquiry = stalled
+		w.Report(judge.Stalled{Subject: d.subject, Timeout: timeout})
 		return Forever
 	case t == nil || now-t.since < reviewEvery: // the rank is in its own code, or is getting on
-		l.show(nil, 0)
+		d.show(nil, 0)
 	default:
-		if l.show(t, now-t.since); now-t.since >= watch.WarnAfter && !t.warned {
-			t.warned, l.inquiry = true, slow
-			w.Slow(l.subject, now-t.since)
+		if d.show(t, now-t.since); now-t.since >= warnAfter && !t.warned {
+			t.warned, d.inquiry = true, slow
+			w.Report(judge.Slow{Subject: d.subject, Waited: now - t.since})
 		}
 	}
 	return min(timeout-waited, max(waited/2, reviewEvery), idlePauseEvery)

@@ -1,13 +1,13 @@
 package driver
 
 import (
+	"fmt"
 	"runtime"
 	"time"
 
-	"silvic-net/engine/internal/failure"
-	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/reduce"
-	"silvic-net/engine/internal/watch"
 )
 
 const (
@@ -23,9 +23,9 @@ const (
 // A caller drives until its operation is over, or until it is time for a pause. The goroutine has no operation. It
 // drives until nothing is left, or until it finds that callers have come since the runs that it has seen.
 func (l *Lane) drive(op *Op, seen uint64) (doomed bool) {
-	role, spinner := caller, &l.callerSpinner
+	role, spinner := caller, &l.idler.callerSpinner
 	if op == nil {
-		role, spinner = goroutine, &l.ownSpinner
+		role, spinner = goroutine, &l.idler.ownSpinner
 	}
 	runtime.LockOSThread()
 	mode := reduce.EnterDefaultMode()
@@ -37,14 +37,14 @@ func (l *Lane) drive(op *Op, seen uint64) (doomed bool) {
 			l.drivenBy = nobody
 		}
 		if l.stopped {
-			l.idle.Broadcast()
+			l.left.Broadcast()
 		}
 		if p := recover(); p != nil {
-			l.driver.Watch.Post(failure.Internal(l.driver.Watch.Rank, p))
+			l.driver.Watch.Report(judge.Crashed{Cause: p})
 			doomed = true
 		}
 	}()
-	l.interruptPoll()
+	l.idler.interrupt()
 
 	var now, pauseAt time.Duration
 	waiting := false
@@ -63,10 +63,10 @@ func (l *Lane) drive(op *Op, seen uint64) (doomed bool) {
 		}
 		slack := time.Duration(0)
 		if op == nil {
-			if slack = l.demand(); l.urgent {
-				l.urgent, spunOut, waiting = false, false, false
+			if slack = l.demand(); l.helper.urgent {
+				l.helper.urgent, spunOut, waiting = false, false, false
 			}
-			if slack == Forever || !moved && slack > 0 && l.runs != seen {
+			if slack == Forever || !moved && slack > 0 && l.helper.runs != seen {
 				return false
 			}
 		} else if op.finished {
@@ -74,8 +74,8 @@ func (l *Lane) drive(op *Op, seen uint64) (doomed bool) {
 		}
 
 		last := now
-		if now = watch.Monotonic(); waiting {
-			l.waited += now - last
+		if now = l.driver.Watch.Elapsed(); waiting {
+			l.idler.waited += now - last
 		}
 		if now >= l.nextReview {
 			l.review(now)
@@ -98,16 +98,19 @@ func (l *Lane) drive(op *Op, seen uint64) (doomed bool) {
 			l.Unlock()
 			spunOut = !moved && (slack >= Background || !spinner.Spin(now))
 			l.Lock()
-		case l.polling: // the goroutine was preempted, and has yet to wake
+		case l.idler.polling: // the goroutine was preempted, and has yet to wake
 			l.Unlock()
-			link.Yield()
+			network.Yield()
 			l.Lock()
-		case l.work.Block(&l.sleeper):
+		case l.work.Block(&l.idler.sleeper):
 			return true
 		default:
-			interrupted := l.sleep(min(pauseAt-now, l.review(now)))
-			last, now = now, watch.Monotonic()
-			if l.waited += now - last; interrupted {
+			interrupted, err := l.idler.sleep(min(pauseAt-now, l.review(now)))
+			if err != nil {
+				l.driver.Watch.Report(judge.Crashed{Cause: fmt.Errorf("poll failed: %w", err)})
+			}
+			last, now = now, l.driver.Watch.Elapsed()
+			if l.idler.waited += now - last; interrupted {
 				pauseAt = now
 			}
 		}
@@ -117,22 +120,4 @@ func (l *Lane) drive(op *Op, seen uint64) (doomed bool) {
 		}
 	}
 	return false
-}
-
-// sleep waits for the links that the work has added. It reports whether a signal cut it short.
-func (l *Lane) sleep(limit time.Duration) (interrupted bool) {
-	l.polling, l.rung = true, false
-	interrupted, err := l.sleeper.Sleep(max(limit, 0))
-	if l.polling = false; err != nil {
-		l.driver.Watch.Post(failure.PollFailed(l.driver.Watch.Rank, err))
-	}
-	return interrupted
-}
-
-// interruptPoll wakes the thread that sleeps on the links, if there is one.
-func (l *Lane) interruptPoll() {
-	if l.polling && !l.rung {
-		l.rung = true
-		l.bell.Ring()
-	}
 }

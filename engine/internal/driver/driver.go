@@ -1,12 +1,11 @@
 package driver
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"silvic-net/engine/internal/judge"
-	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wait"
 	"silvic-net/engine/internal/watch"
 )
@@ -26,22 +25,23 @@ type Driver struct {
 	Collectives, Messages *Lane
 
 	timeout atomic.Int64
-	ends    sync.Once
+	ends    atomic.Bool
+	ended   chan struct{} // closed once the next is set
 	ending  error
 }
 
 // New returns a driver whose lanes can be woken already. Once each has its work, it must be started and stopped.
-func New() (*Driver, error) {
-	first, err := link.NewBell()
+func New(net network.Network) (*Driver, error) {
+	first, err := net.NewPoller()
 	if err != nil {
 		return nil, err
 	}
-	second, err := link.NewBell()
+	second, err := net.NewPoller()
 	if err != nil {
 		first.Close()
 		return nil, err
 	}
-	d := new(Driver)
+	d := &Driver{ended: make(chan struct{})}
 	d.Collectives, d.Messages = newLane(d, judge.Collective, first), newLane(d, judge.Message, second)
 	return d, nil
 }
@@ -52,7 +52,8 @@ func (d *Driver) lanes() [2]*Lane { return [...]*Lane{d.Collectives, d.Messages}
 func (d *Driver) Start(config Config) {
 	d.Config = config
 	for _, l := range d.lanes() {
-		l.callerSpinner.Home, l.ownSpinner.Home = config.Home, config.Home
+		l.idler.callerSpinner = wait.Spinner{Home: config.Home, Clock: config.Watch.Stopwatch}
+		l.idler.ownSpinner = l.idler.callerSpinner
 		go l.serve()
 	}
 }
@@ -64,8 +65,8 @@ const lazyFrom = 4 * time.Second
 func (d *Driver) Tick() {
 	for _, l := range d.lanes() {
 		if l.TryLock() {
-			if l.unattended && !l.stopped {
-				l.unattended = false
+			if l.helper.unattended && !l.stopped {
+				l.helper.unattended = false
 				l.handOver()
 			}
 			l.Unlock()
@@ -79,23 +80,26 @@ func (d *Driver) Timeout() time.Duration { return time.Duration(d.timeout.Load()
 // SetTimeout changes the timeout, for operations in progress too.
 func (d *Driver) SetTimeout(timeout time.Duration) { d.timeout.Store(int64(timeout)) }
 
-// Stop ends the group over the notice that the caller has posted. When it returns, every operation is over, and its
-// buffers are free.
-func (d *Driver) Stop() { _ = d.end(nil) }
+// Stop ends the group over the notice that the judge has by now, and returns the group's error. Every operation is then over,
+// and its buffers are free.
+func (d *Driver) Stop() error { return d.end(nil) }
 
 // end returns the group's error, once the first goroutine to get here has ended the group.
 func (d *Driver) end(failed *Lane) error {
-	d.ends.Do(func() {
-		for _, l := range d.lanes() {
-			l.stop()
-		}
-		d.ending = d.End(failed)
-		for _, l := range d.lanes() {
-			l.Lock()
-			l.work.Cancel(d.ending)
-			l.Unlock()
-			l.bell.Close()
-		}
-	})
+	if d.ends.Swap(true) {
+		<-d.ended
+		return d.ending
+	}
+	defer close(d.ended)
+	for _, l := range d.lanes() {
+		l.stop()
+	}
+	d.ending = d.End(failed)
+	for _, l := range d.lanes() {
+		l.Lock()
+		l.work.Cancel(d.ending)
+		l.Unlock()
+		l.idler.sleeper.Poller.Close()
+	}
 	return d.ending
 }

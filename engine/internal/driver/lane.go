@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/judge"
-	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wait"
 )
 
@@ -61,36 +61,25 @@ const (
 // the lock held.
 type Lane struct {
 	sync.Mutex
-	driver      *Driver
-	subject     judge.Subject
-	work        Work
-	preemptible bool
-	bell        *link.Bell
-	kick        chan struct{} // holds a token once the goroutine has something to look at
-
-	drivenBy role
-	inside   int  // threads in drive, which include a goroutine that was preempted and has yet to notice
-	polling  bool // one of them sleeps on the links
-	rung     bool // and has been woken
-	stopped  bool
-	idle     sync.Cond // signals that a thread has left drive, once the lane is stopped
-
-	runs       uint64        // by blocking callers
-	waiters    int           // of all operations
-	unattended bool          // a caller has paused, and the goroutine has not been told
-	urgent     bool          // the goroutine has yet to see a new async operation
-	slack      time.Duration // as the last driver left the work
-	resting    time.Duration // the slack that the goroutine sleeps on, or 0
-	waited     time.Duration
-
-	callerSpinner, ownSpinner wait.Spinner
-	sleeper                   wait.Sleeper
-	deadlines
+	deadlines // which also have the driver and the work
+	crew
+	helper helper
+	idler  idler
 }
 
-func newLane(d *Driver, subject judge.Subject, bell *link.Bell) *Lane {
-	l := &Lane{driver: d, subject: subject, bell: bell, kick: make(chan struct{}, 1), slack: Forever}
-	l.sleeper.Bell, l.sleeper.Held, l.idle.L = bell, l, l
+// crew is the threads that drive a lane.
+type crew struct {
+	preemptible bool
+	drivenBy    role
+	inside      int // threads in drive, which include a goroutine that was preempted and has yet to notice
+	stopped     bool
+	left        sync.Cond // signals that a thread has left drive, once the lane is stopped
+}
+
+func newLane(d *Driver, subject judge.Subject, poller network.Poller) *Lane {
+	l := &Lane{helper: helper{kick: make(chan struct{}, 1), slack: Forever}}
+	l.driver, l.subject, l.left.L = d, subject, l
+	l.idler.sleeper = wait.Sleeper{Poller: poller, Held: l}
 	l.init()
 	return l
 }
@@ -101,8 +90,8 @@ func (l *Lane) Assign(work Work, preemptible bool) { l.work, l.preemptible = wor
 
 // Wake has the work looked at, after a notice or a new link. It needs no lock, and never blocks.
 func (l *Lane) Wake() {
-	l.bell.Ring()
-	l.kickGoroutine()
+	l.idler.sleeper.Poller.Wake()
+	l.helper.wake()
 }
 
 // Stopped reports whether the group is ending. The work must then leave its links alone.
@@ -117,12 +106,12 @@ func (l *Lane) Ending() error {
 }
 
 // Waited is the time so far in which nothing could move.
-func (l *Lane) Waited() time.Duration { return l.waited }
+func (l *Lane) Waited() time.Duration { return l.idler.waited }
 
 // Run works on a blocking operation, or waits for it, until it is over or it is time for a pause. After a pause, the
 // caller must run it again. Its buffers are in use until it is over, pauses included.
 func (l *Lane) Run(op *Op) (over bool, err error) {
-	switch l.runs, l.unattended = l.runs+1, false; {
+	switch l.helper.runs, l.helper.unattended = l.helper.runs+1, false; {
 	case op.finished || l.stopped:
 	case l.drivenBy == nobody || l.drivenBy == goroutine && l.preemptible:
 		if l.drive(op, 0) {
@@ -135,7 +124,7 @@ func (l *Lane) Run(op *Op) (over bool, err error) {
 		_ = l.end(nil) // which finishes it
 	}
 	// A caller that has slept through to a pause is nearly always back at once, and to wake the goroutine costs CPU.
-	if l.unattended = !op.finished && op.slept && l.driver.Timeout() >= lazyFrom; !l.unattended {
+	if l.helper.unattended = !op.finished && op.slept && l.driver.Timeout() >= lazyFrom; !l.helper.unattended {
 		l.handOver()
 	}
 	return op.finished, op.outcome
@@ -143,13 +132,13 @@ func (l *Lane) Run(op *Op) (over bool, err error) {
 
 // Submitted follows the start of an async operation.
 func (l *Lane) Submitted() {
-	l.urgent = true
+	l.helper.urgent = true
 	l.handOver()
 }
 
 // Await counts a thread that starts (1) or stops (-1) waiting for an operation that it does not drive.
 func (l *Lane) Await(op *Op, change int) {
-	op.waiters, l.waiters = op.waiters+change, l.waiters+change
+	op.waiters, l.helper.waiters = op.waiters+change, l.helper.waiters+change
 	l.handOver()
 }
 
@@ -157,7 +146,7 @@ func (l *Lane) Await(op *Op, change int) {
 func (l *Lane) Finish(op *Op, err error) {
 	op.finished, op.outcome = true, err
 	waiters := op.waiters
-	op.waiters, l.waiters = 0, l.waiters-waiters
+	op.waiters, l.helper.waiters = 0, l.helper.waiters-waiters
 	if op.OnDone != nil {
 		op.OnDone(err)
 	} else if waiters > 0 {
@@ -198,6 +187,6 @@ func (l *Lane) stop() {
 	defer l.Unlock()
 	l.stopped = true
 	for l.Wake(); l.inside > 0; {
-		l.idle.Wait()
+		l.left.Wait()
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
 )
@@ -113,7 +114,7 @@ func (b *blocks) add(payload []byte, count int) error {
 }
 
 // checkLimit gives the same answer on every rank.
-func (b *blocks) checkLimit() (notice wire.Notice, ok bool) {
+func (b *blocks) checkLimit() (excess []wire.Fact) {
 	total, longest := 0, 0
 	for rank, length := range b.lengths {
 		if total += length; length > b.lengths[longest] {
@@ -121,9 +122,9 @@ func (b *blocks) checkLimit() (notice wire.Notice, ok bool) {
 		}
 	}
 	if int64(total) > b.maxGather {
-		return failure.GatherTooLarge(total, b.maxGather, longest, b.lengths[longest]), false
+		return failure.GatherTooLarge(total, b.maxGather, longest, b.lengths[longest])
 	}
-	return notice, true
+	return nil
 }
 
 func aligned(n int) int { return (n + blockAlignment - 1) &^ (blockAlignment - 1) }
@@ -180,8 +181,8 @@ func (b *blocks) place(result []byte) (starts *[]int) {
 // placeBlocks follows the gather of prefixes and short blocks. It makes room for the result, and starts the schedule
 // that brings the long blocks straight into it.
 func (r *Runner) placeBlocks() {
-	if notice, ok := r.blocks.checkLimit(); !ok {
-		r.halt(notice)
+	if excess := r.blocks.checkLimit(); excess != nil {
+		r.halt(judge.OverLimit{Facts: excess})
 		return
 	}
 	short, long := r.blocks.resultSize()

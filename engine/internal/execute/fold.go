@@ -8,72 +8,72 @@ import (
 // receiveAndFold folds a frame straight out of shared memory if it can, and otherwise by way of the bounce buffer.
 // That buffer also takes in a frame whose destination is still being sent, which two ranks that exchange their
 // buffers would otherwise deadlock on.
-func (r *Runner) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool) {
-	unit := max(r.plan.Sizes.Size, r.plan.Sizes.Stride)
+func (m *mover) receiveAndFold(s *schedule.Step, ready bool) (moved, done bool) {
+	unit := max(m.plan.Sizes.Size, m.plan.Sizes.Stride)
 	if s.From.Length > s.With.Length { // the frame holds running folds
 		unit *= 2
 	}
-	if lender, ok := r.links.In[s.Peer].(link.Lender); ok && !r.bouncing && schedule.FoldsInQueue(unit) {
+	if lender, ok := m.links.In[s.Peer].(link.Lender); ok && !m.bouncing && schedule.FoldsInQueue(unit) {
 		if ready {
-			return r.foldInPlace(s, lender, unit)
+			return m.foldInPlace(s, lender, unit)
 		}
-		if !r.sending.blocked {
+		if !m.sending.blocked {
 			return false, false
 		}
 	}
-	bounce := r.memory.bounce[:s.From.Length]
-	moved, done = r.receive(s.Peer, bounce)
-	if r.bouncing = r.reader.Started(); !done || !ready {
+	bounce := m.memory.bounce[:s.From.Length]
+	moved, done = m.receive(s.Peer, bounce)
+	if m.bouncing = m.reader.Started(); !done || !ready {
 		return moved, false
 	}
-	r.plan.Kernel.Apply(r.bytes(s.To), r.bytes(s.With), bounce)
-	r.bouncing = false
+	m.plan.Kernel.Apply(m.bytes(s.To), m.bytes(s.With), bounce)
+	m.bouncing = false
 	return true, true
 }
 
-func (r *Runner) foldInPlace(s *schedule.Step, lender link.Lender, unit int) (moved, done bool) {
-	if !r.reader.HasHeader() {
-		n, err := r.reader.ReadHeader(r.links.In[s.Peer], s.From.Length)
-		if moved = r.received(s.Peer, n, err); !moved || r.reader.Done() {
+func (m *mover) foldInPlace(s *schedule.Step, lender link.Lender, unit int) (moved, done bool) {
+	if !m.reader.HasHeader() {
+		n, err := m.reader.ReadHeader(m.links.In[s.Peer], s.From.Length)
+		if moved = m.received(s.Peer, n, err); !moved || m.reader.Done() {
 			return moved, moved
 		}
 	}
-	view, err := r.reader.Peek(lender, unit)
-	if !r.received(s.Peer, len(view), err) {
+	view, err := m.reader.Peek(lender, unit)
+	if !m.received(s.Peer, len(view), err) {
 		return moved, false
 	}
-	start, end := r.reader.Offset(), r.reader.Offset()+len(view)
-	to, with := matching(r.bytes(s.To), s.From.Length, start, end), matching(r.bytes(s.With), s.From.Length, start, end)
+	start, end := m.reader.Offset(), m.reader.Offset()+len(view)
+	to, with := matching(m.bytes(s.To), s.From.Length, start, end), matching(m.bytes(s.With), s.From.Length, start, end)
 	if s.Action == schedule.FoldBack {
-		r.foldBack(to, with, view)
+		m.foldBack(to, with, view)
 	} else {
-		r.plan.Kernel.Apply(to, with, view)
+		m.plan.Kernel.Apply(to, with, view)
 	}
-	r.reader.Discard(lender, len(view))
-	return true, r.reader.Done()
+	m.reader.Discard(lender, len(view))
+	return true, m.reader.Done()
 }
 
 // foldBack works a tile at a time, so that it copies the result while that is in the nearest cache.
-func (r *Runner) foldBack(to, with, view []byte) {
+func (m *mover) foldBack(to, with, view []byte) {
 	const tile = 16 << 10
 	for start := 0; start < len(view); start += tile {
 		end := min(start+tile, len(view))
-		r.plan.Kernel.Apply(to[start:end], with[start:end], view[start:end])
+		m.plan.Kernel.Apply(to[start:end], with[start:end], view[start:end])
 		copy(view[start:end], to[start:end])
 	}
-	r.totals.BytesSent += uint64(len(view))
-	r.writer.WireBytes += uint64(len(view))
+	m.traffic.BytesSent += uint64(len(view))
+	m.writer.WireBytes += uint64(len(view))
 }
 
 // collect takes the result that a peer has left in place of a frame.
-func (r *Runner) collect(s *schedule.Step) bool {
-	out := r.links.Out[s.Peer]
-	done, err := out.(link.Lender).Collect(r.bytes(s.To), r.frameEnds[(s.After-1)%schedule.MaxUncollected])
+func (m *mover) collect(s *schedule.Step) bool {
+	out := m.links.Out[s.Peer]
+	done, err := out.(link.Lender).Collect(m.bytes(s.To), m.frameEnds[(s.After-1)%schedule.MaxUncollected])
 	if !done {
-		return r.moved(s.Peer, out, 0, err, &r.receiving)
+		return m.moved(s.Peer, out, 0, err, &m.receiving)
 	}
-	r.handled += s.To.Length
-	r.totals.BytesReceived += uint64(s.To.Length)
+	m.handled += s.To.Length
+	m.traffic.BytesReceived += uint64(s.To.Length)
 	return true
 }
 

@@ -8,7 +8,6 @@ import (
 	"silvic-net/engine/internal/driver"
 	"silvic-net/engine/internal/fifo"
 	"silvic-net/engine/internal/wait"
-	"silvic-net/engine/internal/watch"
 )
 
 // ErrSecondCaller refuses a blocking call while another is under way.
@@ -54,7 +53,7 @@ func (q *Queue) StartCounting() {
 	q.lane.Lock()
 	defer q.lane.Unlock()
 	q.counting, q.totals, q.waitedBefore = true, Totals{}, q.lane.Waited()
-	q.runner.totals, q.runner.writer.WireBytes = Totals{}, 0
+	q.runner.calls, q.runner.inCalls, q.runner.traffic, q.runner.writer.WireBytes = 0, 0, Traffic{}, 0
 }
 
 // Start submits a blocking call, and runs it until the first pause.
@@ -129,7 +128,7 @@ func (q *Queue) Totals() Totals {
 	defer q.lane.Unlock()
 	totals := q.totals
 	if totals.Waiting = q.lane.Waited() - q.waitedBefore; q.started != 0 {
-		totals.InCalls += watch.Monotonic() - q.started
+		totals.InCalls += q.runner.watch.Elapsed() - q.started
 	}
 	return totals
 }
@@ -182,7 +181,7 @@ func (q *Queue) Advance(*driver.Op) bool {
 	}
 	moved, completed := q.advanceUnlocked(&q.current.plan, q.lane.Waited())
 	if q.started = q.runner.started; moved {
-		q.totals = q.runner.totals
+		q.totals = q.runner.totals()
 		q.lane.Progressed(&q.timer)
 	}
 	if completed {
@@ -224,7 +223,7 @@ func (q *Queue) Slack() time.Duration {
 // Cancel implements [driver.Work].
 func (q *Queue) Cancel(ending error) {
 	if q.started != 0 {
-		q.totals.InCalls, q.started = q.totals.InCalls+watch.Monotonic()-q.started, 0
+		q.totals.InCalls, q.started = q.totals.InCalls+q.runner.watch.Elapsed()-q.started, 0
 	}
 	for q.runner.close(q.lane.Waited()); q.current != nil; {
 		q.finish(ending)

@@ -4,9 +4,8 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/call"
-	"silvic-net/engine/internal/failure"
-	"silvic-net/engine/internal/frame"
 	"silvic-net/engine/internal/history"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/reduce"
 	"silvic-net/engine/internal/schedule"
@@ -18,14 +17,6 @@ import (
 // stepBytes is about how many bytes the runner handles before it lets the driver look at the clock.
 const stepBytes = 1 << 20
 
-// Totals count a group's work.
-type Totals struct {
-	Calls                    uint64
-	BytesSent, BytesReceived uint64
-	WireBytesSent            uint64
-	InCalls, Waiting         time.Duration
-}
-
 // Config is what a runner works with.
 type Config struct {
 	Topology  schedule.Topology
@@ -36,26 +27,15 @@ type Config struct {
 	MaxGather int64
 }
 
-// Runner runs one call's schedule at a time. It is used by one goroutine at a time.
+// Runner takes one call at a time through its phases, and each phase through its rounds. It is used by one goroutine at a time.
 type Runner struct {
+	mover
+	ledger
 	topology schedule.Topology
-	links    *link.Table
-	watch    *watch.Watch
-	history  *history.Log
-	memory   Memory
-	writer   frame.Writer
-	reader   frame.Reader
-	blocks   blocks
 	shuffle  shuffle
 	members  members
-	totals   Totals
-
-	frameEnds [schedule.MaxUncollected]uint64 // where the latest sends through shared memory lie
-
-	round schedule.Round
-	built cachedRound // the call whose whole schedule is in round, if any; loops repeat their calls
-
-	position
+	built    cachedRound // the call whose whole schedule is in the mover's round, if any; loops repeat their calls
+	phases
 }
 
 type cachedRound struct {
@@ -63,52 +43,38 @@ type cachedRound struct {
 	sizes schedule.Call
 }
 
-// position is how far the current call has got.
-type position struct {
-	plan         *call.Plan
-	turn         uint64
-	entry        uint64 // in the history, or 0
-	started      time.Duration
-	waitedBefore time.Duration // in earlier calls
-	buffers      [schedule.Blocks][]byte
-	undivided    []byte        // what is left of the sums of a mean
-	dtype        reduce.DType  // of those
-	nextPhase    func(*Runner) // follows the schedule, and may start another
-	halted       bool          // the call cannot complete, and awaits the notice that says why
-
-	nextRound     int
-	moreRounds    bool
-	sent, stepped int    // transfers of the round that are done
-	steps         uint64 // of all rounds
-	bouncing      bool   // the frame being folded goes through the bounce buffer
-	handled       int    // bytes since the driver last had its turn
-
-	sending, receiving blockage
-	asleep             bool // the watch has been told whom the call waits for
-}
-
-// blockage is a link that was not ready at the last attempt. It is zero if there was none.
-type blockage struct {
-	blocked bool
-	link    link.Link // or nil, if it is not up yet
-	peer    int
+// phases is what is left of the current call, beyond the mover's round.
+type phases struct {
+	turn       uint64
+	nextRound  int
+	moreRounds bool
+	undivided  []byte        // what is left of the sums of a mean
+	dtype      reduce.DType  // of those
+	nextPhase  func(*Runner) // follows the schedule, and may start another
+	asleep     bool          // the watch has been told whom the call waits for
 }
 
 // NewRunner returns a runner for a queue to take over.
 func NewRunner(config Config) *Runner {
-	r := &Runner{topology: config.Topology, links: config.Links, watch: config.Watch, history: config.History, memory: config.Memory}
+	r := &Runner{topology: config.Topology, ledger: ledger{history: config.History}}
+	r.mover = mover{rank: config.Topology.Rank, links: config.Links, watch: config.Watch, memory: config.Memory}
 	r.writer.Buffer, r.reader.Buffer = r.memory.packed, r.memory.unpacked
 	r.blocks = newBlocks(r.memory.scratch, config.Topology.World, config.MaxGather)
 	return r
 }
 
+func (r *Runner) totals() Totals {
+	r.traffic.WireBytesSent = r.writer.WireBytes
+	return Totals{Calls: r.calls, Traffic: r.traffic, InCalls: r.inCalls}
+}
+
 // close frees the runner's memory, and lets go of the call's.
 func (r *Runner) close(waited time.Duration) {
 	if r.started != 0 {
-		r.record(waited, 0)
+		r.record(&r.plan.Description, waited, 0)
 	}
 	r.memory.Free()
-	r.memory, r.blocks, r.shuffle, r.members, r.position = Memory{}, blocks{}, shuffle{}, members{}, position{}
+	r.memory, r.blocks, r.shuffle, r.members, r.progress, r.phases, r.started = Memory{}, blocks{}, shuffle{}, members{}, progress{}, phases{}, 0
 }
 
 // SetTopology changes the topology between calls, as set-up learns more of it.
@@ -125,27 +91,25 @@ func (r *Runner) Advance(plan *call.Plan, waited time.Duration) (moved, complete
 		if r.topology.Shared && len(r.round.Sends) > 0 {
 			r.send(&r.round.Sends[0])
 		}
-		r.started, r.waitedBefore = watch.Monotonic(), waited
+		r.started, r.waitedBefore = r.watch.Elapsed(), waited
 	}
 	if moved, completed = r.loop(); !moved {
 		return false, false
 	}
-	r.totals.WireBytesSent = r.writer.WireBytes
 	if completed {
-		now := watch.Monotonic()
-		r.totals.Calls, r.totals.InCalls = r.totals.Calls+1, r.totals.InCalls+now-r.started
-		r.record(waited, now)
+		now := r.watch.Elapsed()
+		r.complete(&plan.Description, waited, now)
 		r.watch.Leave(now)
-		r.position = position{}
+		r.progress, r.phases = progress{}, phases{}
 		return true, true
 	}
 	if r.asleep {
 		r.asleep = false
-		r.watch.Await(wire.Nobody, r.steps)
+		r.watch.Await(wire.Nobody, wire.Nobody, r.steps)
 	}
 	if r.handled >= stepBytes {
 		r.handled = 0
-		r.record(waited, 0)
+		r.record(&r.plan.Description, waited, 0)
 	}
 	return true, false
 }
@@ -155,27 +119,10 @@ func (r *Runner) block(sleeper *wait.Sleeper, waited time.Duration) (doomed bool
 	if _, doomed := r.watch.Verdict(r.turn); doomed {
 		return true
 	}
-	awaits := wire.Nobody
-	for _, b := range [...]blockage{r.sending, r.receiving} {
-		if b.blocked && !r.halted {
-			if awaits = b.peer; b.link != nil {
-				sleeper.Add(b.link)
-			}
-		}
-	}
 	r.asleep = true
-	r.watch.Await(awaits, r.steps)
-	r.record(waited, 0)
+	r.watch.Await(r.awaited(r.receiving, sleeper), r.awaited(r.sending, sleeper), r.steps)
+	r.record(&r.plan.Description, waited, 0)
 	return false
-}
-
-// record enters the call in the history. A quick call is entered only as it ends, which halves the cost.
-func (r *Runner) record(waited, ended time.Duration) {
-	if waiting := waited - r.waitedBefore; r.entry == 0 {
-		r.entry = r.history.Add(history.Collective, &r.plan.Description, wire.Nobody, r.started, waiting, ended)
-	} else {
-		r.history.Update(r.entry, waiting, ended)
-	}
 }
 
 func (r *Runner) begin(plan *call.Plan) {
@@ -234,7 +181,7 @@ func (r *Runner) buildRound() {
 func (r *Runner) loop() (moved, completed bool) {
 	for ; !moved || r.handled < stepBytes; moved = true {
 		switch {
-		case r.halted || r.sent < len(r.round.Sends) || r.stepped < len(r.round.Steps):
+		case r.hasWork():
 			if !r.transfer() {
 				return moved, false
 			}
@@ -259,13 +206,7 @@ func (r *Runner) loop() (moved, completed bool) {
 func (r *Runner) allocate(size int) (result []byte, ok bool) {
 	result, err := r.plan.Allocate(size)
 	if err != nil {
-		r.halt(failure.NoMemoryForGather(r.topology.Rank, size, err))
+		r.halt(judge.NoMemory{For: "a gather", Size: size, Err: err})
 	}
 	return result, err == nil
-}
-
-// halt ends the group over something that this rank has seen for itself.
-func (r *Runner) halt(notice wire.Notice) {
-	r.halted, notice.Turn = true, r.turn
-	r.watch.Post(notice)
 }

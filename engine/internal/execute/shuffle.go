@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"silvic-net/engine/internal/failure"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
 )
@@ -43,10 +44,10 @@ func (r *Runner) length(from, to int) int {
 }
 
 // checkLengths gives the same answer on every rank.
-func (r *Runner) checkLengths() (notice wire.Notice, ok bool) {
+func (r *Runner) checkLengths() (excess []wire.Fact) {
 	lengths := r.shuffle.pairs.Lengths
 	if slices.Min(lengths) < 0 || slices.Max(lengths) > wire.MaxBlock {
-		return failure.ImpossibleLength(), false
+		return failure.ImpossibleLength()
 	}
 	for to := range r.topology.World {
 		total := 0
@@ -54,17 +55,17 @@ func (r *Runner) checkLengths() (notice wire.Notice, ok bool) {
 			total += r.length(from, to)
 		}
 		if int64(total) > r.blocks.maxGather {
-			return failure.AlltoallTooLarge(to, total, r.blocks.maxGather), false
+			return failure.AlltoallTooLarge(to, total, r.blocks.maxGather)
 		}
 	}
-	return notice, true
+	return nil
 }
 
 func (r *Runner) moveBlocks() {
 	pairs, rank, world := &r.shuffle.pairs, r.topology.Rank, r.topology.World
 	r.plan.Parts, r.shuffle.parts = r.shuffle.parts, nil
-	if notice, ok := r.checkLengths(); !ok {
-		r.halt(notice)
+	if excess := r.checkLengths(); excess != nil {
+		r.halt(judge.OverLimit{Facts: excess})
 		return
 	}
 	pairs.Longest, pairs.InAt, pairs.OutAt = slices.Max(pairs.Lengths), pairs.InAt[:0], pairs.OutAt[:0]

@@ -1,7 +1,7 @@
 // Package failure describes the ways in which a group can fail. A failure travels as a notice, which holds facts. Only
 // the rank that shows it to a user makes a sentence of those.
 //
-// The package is pure. No constructor sets a notice's Turn.
+// The package is pure. Only package judge makes notices with it, and only that sets their turns.
 package failure
 
 import (
@@ -39,7 +39,7 @@ func Closed(rank int, lastCall uint64, why []wire.Fact) wire.Notice {
 
 // Missed turns the notice of a rank that closed into a fault, since others still wait for that rank.
 func Missed(n wire.Notice, waits ...wire.Fact) wire.Notice {
-	if n.Turn = 0; n.Departure == wire.Left {
+	if n.Departure == wire.Left {
 		n.Departure, n.Facts = wire.Stayed, append(slices.DeleteFunc(slices.Clone(n.Facts), sameCallsHint.Is), waits...)
 	}
 	return n
@@ -53,61 +53,20 @@ func NoSenders(world, rank, tag int) wire.Notice {
 	return New(wire.PeerLost, wire.Nobody, othersClosed.With(), awaitsAny.With(rank, tag))
 }
 
-// NoMemoryForGather is the notice of a rank that cannot allocate the result of a gather.
-func NoMemoryForGather(rank, size int, err error) wire.Notice {
-	return New(wire.Aborted, rank, noMemoryFor.With(rank, "a gather", size, err))
+// GatherTooLarge describes a gather of more than max_gather_bytes, with the rank whose block is the longest.
+func GatherTooLarge(size int, limit int64, longestRank, longest int) []wire.Fact {
+	return []wire.Fact{gatherTooLarge.With(size, limit, longestRank, longest), limitHint.With()}
 }
 
-// NoMemoryForObject is the notice of a rank that cannot allocate an object that it is sent.
-func NoMemoryForObject(rank, size int, err error) wire.Notice {
-	return New(wire.Aborted, rank, noMemoryFor.With(rank, "an object", size, err))
+// AlltoallTooLarge describes an exchange of blocks that would bring one rank more than max_gather_bytes.
+func AlltoallTooLarge(receiver, size int, limit int64) []wire.Fact {
+	return []wire.Fact{shuffleTooLarge.With(receiver, size, limit), limitHint.With()}
 }
 
-// GatherTooLarge is the notice for a gather of more than max_gather_bytes, with the rank whose block is the longest.
-func GatherTooLarge(size int, limit int64, longestRank, longest int) wire.Notice {
-	return New(wire.Failure, wire.Nobody, gatherTooLarge.With(size, limit, longestRank, longest), limitHint.With())
+// ObjectTooLarge describes a message whose object has more than max_gather_bytes.
+func ObjectTooLarge(sender, receiver, size int, limit int64) []wire.Fact {
+	return []wire.Fact{objectTooLarge.With(sender, receiver, size, limit), limitHint.With()}
 }
 
-// AlltoallTooLarge is the notice for an exchange of blocks that would bring one rank more than max_gather_bytes.
-func AlltoallTooLarge(receiver, size int, limit int64) wire.Notice {
-	return New(wire.Failure, wire.Nobody, shuffleTooLarge.With(receiver, size, limit), limitHint.With())
-}
-
-// ObjectTooLarge is the notice for a message whose object has more than max_gather_bytes.
-func ObjectTooLarge(sender, receiver, size int, limit int64) wire.Notice {
-	return New(wire.Failure, wire.Nobody, objectTooLarge.With(sender, receiver, size, limit), limitHint.With())
-}
-
-// ImpossibleLength is the notice for a block whose announced length is negative or beyond wire.MaxBlock.
-func ImpossibleLength() wire.Notice { return New(wire.Failure, wire.Nobody, impossibleLength.With()) }
-
-// Damaged is the notice for bytes that changed between two ranks. It names the link, and neither of its ends.
-func Damaged(sender, receiver int, what error) wire.Notice {
-	return New(wire.Failure, wire.Nobody, damaged.With(sender, receiver, what))
-}
-
-// MalformedInCall is the notice for a frame that no rank in the same collective would send.
-func MalformedInCall(sender, receiver int, what error, in wire.Call) wire.Notice {
-	return New(wire.Mismatch, sender, malformedInCall.With(sender, receiver, what, in))
-}
-
-// MalformedInMessages is the notice for a frame that no rank would send on a link for messages.
-func MalformedInMessages(sender, receiver int, what error) wire.Notice {
-	return New(wire.Mismatch, sender, malformedInMessages.With(sender, receiver, what))
-}
-
-// MessageMismatch is the notice for a message that does not fit its receive. Each side is a head, as FormatMessage takes
-// it. The source is what the receive asked for: the sender, or wire.Nobody for any rank.
-func MessageMismatch(sender int, sent wire.Call, receiver int, awaited wire.Call, source int) wire.Notice {
-	return New(wire.Mismatch, wire.Nobody, messageMismatch.With(sender, sent, receiver, receiver, awaited, source))
-}
-
-// PollFailed is the notice of a rank that cannot wait for its links.
-func PollFailed(rank int, err error) wire.Notice {
-	return New(wire.Failure, rank, pollFailed.With(rank, err))
-}
-
-// Internal is the notice for a recovered panic.
-func Internal(rank int, panicked any) wire.Notice {
-	return New(wire.Failure, rank, internal.With(rank, panicked))
-}
+// ImpossibleLength describes a block whose announced length is negative or beyond wire.MaxBlock.
+func ImpossibleLength() []wire.Fact { return []wire.Fact{impossibleLength.With()} }

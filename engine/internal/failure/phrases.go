@@ -5,19 +5,19 @@ const silenceHint = "its process is frozen, or its host is down or cut off"
 // A rank that ends the group, or goes.
 var (
 	aborted          = phrase("{name} aborted the group: {text}")
-	noMemoryFor      = phrase("{name} aborted the group: it has no memory for {text} of {n} bytes ({text})")
+	NoMemoryFor      = phrase("{name} aborted the group: it has no memory for {text} of {n} bytes ({text})")
 	closedAfter      = phrase("{name} closed its group after call {n}")
 	closedAtOnce     = phrase("{name} closed its group without completing a call")
 	sameCallsHint    = phrase("all ranks must make the same calls")
 	onlyOtherClosed  = phrase("{name}, the only other rank, has closed its group")
 	othersClosed     = phrase("every other rank has closed its group")
 	Exited           = phrase("{name} is gone: its process exited or was killed; look in its log, and for an out-of-memory kill")
-	Vanished         = phrase("{name} is gone ({text}): it closed its group, or its process exited, was killed or froze")
+	Vanished         = phrase("{name} is gone ({text}): it closed its group, or its process exited or was killed")
+	Unreached        = phrase("rank {n} cannot reach {name}: it has closed its group, is frozen, or is cut off")
 	Silent           = phrase("{name} has been silent for {time} (heartbeat_timeout): " + silenceHint)
 	DoesNotAnswer    = phrase("{name} does not answer after {time} without progress: " + silenceHint)
 	SentGarbage      = phrase("{name} sent a {text}")
-	internal         = phrase("internal error on rank {n}: {text}")
-	pollFailed       = phrase("poll failed on rank {n}: {text}")
+	Internal         = phrase("internal error on rank {n}: {text}")
 	OtherGroupFailed = phrase("another group of its process had failed: {text}")
 	InParent         = phrase("in the parent group, {text}")
 	Quoted           = phrase("{text}") // the system's error, or a failure in another group's numbering
@@ -30,7 +30,7 @@ var (
 	Called          = phrase("{ranks} called {call}")
 	CalledAs        = phrase("{ranks} called {call} as call {n}")
 	RefusalHint     = phrase("a rank that is ahead had an earlier call refused, so look there for the error")
-	messageMismatch = phrase("a message does not fit its receive: {name} called {send}; {name} called {recv}")
+	MessageMismatch = phrase("a message does not fit its receive: {name} called {send}; {name} called {recv}")
 	gatherTooLarge  = phrase("the gather would hold {n} bytes, which is more than max_gather_bytes ({n}); the longest block is rank {n}'s, of {n} bytes")
 	shuffleTooLarge = phrase("rank {n} would receive {n} bytes, which is more than max_gather_bytes ({n})")
 	objectTooLarge  = phrase("rank {n} sent rank {n} an object of {n} bytes, which is more than max_gather_bytes ({n})")
@@ -39,14 +39,15 @@ var (
 
 // Links.
 var (
-	damaged             = phrase("data was damaged on the link from {name} to {name}: {text}; check the network, any forwarder between them, and both hosts' memory")
+	Damaged             = phrase("data was damaged on the link from {name} to {name}: {text}; check the network, any forwarder between them, and both hosts' memory")
 	impossibleLength    = phrase("a rank announced a block of an impossible length; the stream is corrupt")
-	malformedInCall     = phrase("{name} sent rank {n} {text}, in {call}; the stream is corrupt")
-	malformedInMessages = phrase("{name} sent rank {n} {text}, among its messages; the stream is corrupt")
+	MalformedInCall     = phrase("{name} sent rank {n} {text}, in {call}; the stream is corrupt")
+	MalformedInMessages = phrase("{name} sent rank {n} {text}, among its messages; the stream is corrupt")
 	LinkBroke           = phrase("the connection between rank {n} and {name} broke ({text}), though neither is known to have died; check the network between them")
 	LinkOut             = phrase("the link between {name} and {name} has been out for {time}, though both are alive; check the network between them")
 	CutOff              = phrase("{name} is cut off: it has reached no other rank for {time}; its network is down, or the other hosts are")
 	PartCutOff          = phrase("{ranks} are cut off from the other {n}, such as {name}, for {time}; the network is split, or those hosts are down")
+	WentUnheard         = phrase("{name} has left the group while its link to rank {n} was out, so the cause is unknown here; look in its log")
 	LinkStalled         = phrase("no data has moved for {time} between rank {n} and {name}, though both are alive; check the network between them, and its MTU")
 )
 

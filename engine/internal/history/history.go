@@ -26,7 +26,7 @@ const (
 	Receive
 )
 
-// Entry is one call or message. Its times are by watch.Monotonic.
+// Entry is one call or message. Its times are by the watch's stopwatch.
 type Entry struct {
 	Call                    wire.Call // of a message, as in its frame's header
 	Started, Ended, Waiting time.Duration

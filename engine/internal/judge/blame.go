@@ -11,7 +11,7 @@ import (
 
 // blameMismatch groups the ranks by the call that they made. There is an odd one out if one rank stands alone
 // against several that agree.
-func blameMismatch(turn uint64, calls map[int]wire.Call) wire.Notice {
+func blameMismatch(calls map[int]wire.Call) wire.Notice {
 	callers := map[wire.Call][]int{}
 	numbers := map[uint64]bool{}
 	for _, rank := range slices.Sorted(maps.Keys(calls)) {
@@ -21,7 +21,7 @@ func blameMismatch(turn uint64, calls map[int]wire.Call) wire.Notice {
 	groups := slices.SortedFunc(maps.Values(callers), func(a, b []int) int {
 		return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a[0], b[0]))
 	})
-	notice := wire.Notice{Cause: wire.Mismatch, Culprit: wire.Nobody, Turn: turn}
+	notice := wire.Notice{Cause: wire.Mismatch, Culprit: wire.Nobody}
 	if len(groups) == 2 && len(groups[0]) == 1 && len(groups[1]) > 1 {
 		notice.Culprit = groups[0][0]
 	}

@@ -26,7 +26,7 @@ func TestTheOddOneOutStandsAloneAgainstSeveral(t *testing.T) {
 		for rank, count := range c.counts {
 			calls[rank] = wire.Call{Kind: call.Allreduce, Count: count}
 		}
-		notice := blameMismatch(1, calls)
+		notice := blameMismatch(calls)
 		require.Equal(t, c.culprit, notice.Culprit, c.counts)
 		require.Contains(t, roster.Sentence(notice.Facts...), "[5]")
 		require.Contains(t, roster.Sentence(notice.Facts...), "[6]")

@@ -8,26 +8,13 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// Reach says whom a Machine may dial.
-type Reach uint8
-
-// The reaches. Without a dial to tell them apart, a connection that ends counts as a death.
-const (
-	NoRank Reach = iota
-	NextRank
-	AnyRank
-)
-
 // Dial asks for a control connection, or for a probe that only shows whether a rank is there.
 type Dial struct {
 	Rank  int
 	Probe bool
-	// Doubted is the connection that has ended or gone silent. It is negative for a dial round a gap.
+	// Doubted is the connection that has ended or gone silent. It is negative for any other dial.
 	Doubted Conn
 }
-
-// AllowDials follows set-up.
-func (m *Machine) AllowDials(reach Reach) { m.reach = reach }
 
 // Disconnected handles the end of a control connection. Without a goodbye, either the neighbour has died or the link has
 // failed. A dial shows which.
@@ -41,15 +28,11 @@ func (m *Machine) Disconnected(at Moment, conn Conn, err error) {
 		m.part(conn)
 	case errors.Is(err, wire.ErrDamaged):
 		m.part(conn)
-		m.spread(failure.Damaged(n.rank, m.config.Rank, err), noConn)
+		Damaged{n.rank, err}.apply(m)
 	case errors.Is(err, wire.ErrMalformed):
 		m.lose(conn, failure.SentGarbage.With(n.rank, err))
-	case !n.shared: // the other end closed its group during a dial round a gap, and never had this connection
-		if m.part(conn); n.side == Next {
-			m.skip(n.rank, errors.New("it hung up"))
-		}
-	case m.reach == NoRank:
-		m.lose(conn, failure.Exited.With(n.rank))
+	case !n.shared && n.side == Previous: // it was dialling round a gap, and may have given up
+		m.part(conn)
 	default:
 		n.ended = true
 		m.doubt(conn)
@@ -60,34 +43,56 @@ func (m *Machine) Disconnected(at Moment, conn Conn, err error) {
 // started.
 func (m *Machine) lose(conn Conn, how wire.Fact) {
 	m.part(conn)
-	notice := failure.Gone(m.neighbours[conn].rank, wire.Died, how)
-	notice.Turn = m.at.Position.Turn + 1
-	m.spread(notice, noConn)
+	m.failLater(failure.Gone(m.neighbours[conn].rank, wire.Died, how))
 }
 
 // doubt dials a neighbour. Only the end that made the connection makes the new one.
 func (m *Machine) doubt(conn Conn) {
 	n := &m.neighbours[conn]
-	if !n.dialling && !m.closed && (m.reach == AnyRank || m.reach == NextRank && n.side == Next) {
+	if !n.dialling {
 		n.dialling, m.out.Dials = true, append(m.out.Dials, Dial{n.rank, n.side == Previous, conn})
 	}
 }
 
-// Dialled reports the end of a dial, after any Attach that came of it.
-func (m *Machine) Dialled(at Moment, dial Dial, refused bool, err error) {
-	m.at = at
-	if dial.Doubted == noConn {
-		if err != nil {
-			m.skip(dial.Rank, err)
+// Dialled is the end of a dial, and follows any Attach that came of it.
+type Dialled struct {
+	Dial
+	Err  error // or nil, if the rank has answered
+	Gone bool  // the error proves that the rank has left the group
+}
+
+func (e Dialled) apply(m *Machine) {
+	switch {
+	case e.Doubted == forOpinion:
+		if delete(m.probing, e.Rank); e.Err == nil {
+			m.vouch(e.Rank, noConn)
 		}
-		return
+	case e.Doubted == forLifeSign && e.Err == nil:
+		m.lifeSigns[e.Rank] = lifeSign{since: m.at.Now}
+	case e.Doubted == noConn && e.Gone:
+		m.skip(e.Rank, failure.Vanished.With(e.Rank, e.Err))
+	case e.Doubted == noConn && e.Err != nil:
+		m.skip(e.Rank, failure.Unreached.With(m.config.Rank, e.Rank))
+	case e.Doubted >= 0:
+		m.settleDoubt(e)
 	}
-	n := &m.neighbours[dial.Doubted]
+}
+
+func (m *Machine) settleDoubt(e Dialled) {
+	n := &m.neighbours[e.Doubted]
 	n.dialling = false
-	if _, left := m.Left(n.rank); left && n.ended {
-		m.part(dial.Doubted)
-	} else if refused && !n.gone && (n.ended || at.Now-n.lastHeard > minPatience) {
-		m.lose(dial.Doubted, failure.Exited.With(n.rank))
+	switch _, left := m.Left(n.rank); {
+	case left && n.ended:
+		m.part(e.Doubted)
+	case !e.Gone || n.gone || !n.ended && m.at.Now-n.lastHeard <= minPatience:
+	case n.wasCutOff: // it may have left over another rank's fault, and its notice been lost
+		m.part(e.Doubted)
+		m.failLater(failure.New(wire.PeerLost, wire.Nobody, failure.WentUnheard.With(n.rank, m.config.Rank)))
+	case n.shared:
+		m.lose(e.Doubted, failure.Exited.With(n.rank))
+	default: // it closed its group during a dial round a gap, and never had this connection
+		m.part(e.Doubted)
+		m.skip(n.rank, failure.Vanished.With(n.rank, e.Err))
 	}
 }
 
@@ -103,7 +108,7 @@ type gap struct {
 
 // afterGap returns the rank to dial, if there is a gap to close.
 func (m *Machine) afterGap() (rank int, found bool) {
-	if m.reach != AnyRank || m.closed || m.neighbourOn(Next) != noConn {
+	if m.config.RingOnly || !m.formed || m.closed || m.neighbourOn(Next) != noConn {
 		return 0, false
 	}
 	if _, failed := m.Fault(); failed {
@@ -132,9 +137,8 @@ func (m *Machine) dialAfterGap() {
 
 // skip follows a dial round a gap that failed. The rank may have closed at the same time as its neighbours, so that its
 // notice was lost. It therefore counts as having left, which fails only those who need it.
-func (m *Machine) skip(rank int, err error) {
-	notice := failure.Gone(rank, wire.Left, failure.Vanished.With(rank, err))
-	notice.Turn, m.gap.dialling = m.at.Position.Turn+1, false
-	m.spread(notice, noConn)
+func (m *Machine) skip(rank int, why wire.Fact) {
+	m.gap.dialling = false
+	m.failLater(failure.Gone(rank, wire.Left, why))
 	m.dialAfterGap()
 }

@@ -1,4 +1,4 @@
-// Package judge decides why a group ended, and which rank to name.
+// Package judge decides why a group ends, which calls that fails, and which rank to name. Nothing else does.
 //
 // Each rank has one [Machine], joined to its neighbours' machines by control connections. A Machine has no I/O,
 // goroutine, lock or clock, so the same inputs always give the same outputs. Package watch drives one with sockets and
@@ -17,13 +17,12 @@
 // Make a Machine, and attach each control connection as it comes up:
 //
 //	m := judge.New(judge.Config{Rank: 1, Roster: roster, Heartbeat: 10 * time.Second, HostAnswers: acknowledged})
-//	conn := m.Attach(judge.Moment{Now: now, Position: position}, 2, judge.Next, theirHeartbeat)
+//	conn := m.Attach(judge.Moment{Now: now, Position: position}, judge.Neighbour{Rank: 2, Side: judge.Next})
 //
 // The [Moment] is all that the Machine knows of the time and of its own rank. Feed it one input at a time:
 //
-//   - from a connection: [Machine.Receive] and [Machine.Disconnected], or [Machine.Dialled] for a dial;
-//   - from a call: [Machine.Broken], [Machine.Diverged], [Machine.Stalled], [Machine.Slow] and
-//     [Machine.Resumed], or [Machine.Post] when the cause is known already;
+//   - from a connection: [Machine.Receive] and [Machine.Disconnected];
+//   - from the rest of the rank: an [Event], through [Machine.Report];
 //   - from the timer: [Machine.Tick].
 //
 // After every input, carry out the [Output] before you give the next:
@@ -42,10 +41,10 @@
 //		go dial(request)
 //	}
 //	if out.Asked {
-//		go answer() // which calls m.Answer
+//		go answer() // which reports an Activity
 //	}
 //	callTickAt(out.Deadline)
 //
 // Only Tick concludes an inquiry. New evidence moves the deadline to the present, so a burst of messages is weighed
-// once. Call [Machine.Close] when the rank leaves the group.
+// once. When the rank leaves the group, [Machine.End] gives the notice for its user, and [Machine.Close] says goodbye.
 package judge

@@ -20,6 +20,7 @@ const (
 	dial
 	silent
 	repair
+	parent
 	subjects
 )
 
@@ -94,10 +95,16 @@ func (m *Machine) reviewInquiries() {
 	}
 }
 
-// Broken reports that the link with a peer failed, or that the peer has gone without making one. A peer that left
-// because of some other fault has passed its cause on, so it is blamed only if a notice names it.
-func (m *Machine) Broken(at Moment, subject Subject, peer int, cause error) {
-	m.at = at
+// Broken says that the link with a peer has failed, or that the peer has gone without making one.
+type Broken struct {
+	Subject Subject
+	Peer    int
+	Cause   error
+}
+
+// A peer that left because of some other fault has passed its cause on, so it is blamed only if a notice names it.
+func (e Broken) apply(m *Machine) {
+	at, subject, peer, cause := m.at, e.Subject, e.Peer, e.Cause
 	m.openInquiry(subject, 0, func(tally *wire.Tally, age time.Duration) bool {
 		notice, named := m.Naming(peer)
 		fault, failed := m.Fault()
@@ -113,16 +120,20 @@ func (m *Machine) Broken(at Moment, subject Subject, peer int, cause error) {
 		default:
 			notice = m.blameBreak(tally, age, peer, cause)
 		}
-		notice.Turn = at.Position.Unfinished()
-		m.spread(notice, noConn)
+		m.failFrom(at.Position.Unfinished(), notice)
 		return true
 	}).askFrom = at.Now + causeWithin
 }
 
-// Diverged reports that a peer sent a frame of another call.
-func (m *Machine) Diverged(at Moment, peer int, theirs wire.Call) {
-	m.at = at
-	calls := map[int]wire.Call{m.config.Rank: at.Position.Call, peer: theirs}
+// Diverged says that a peer has sent a frame of another call.
+type Diverged struct {
+	Peer   int
+	Theirs wire.Call
+}
+
+func (e Diverged) apply(m *Machine) {
+	at := m.at
+	calls := map[int]wire.Call{m.config.Rank: at.Position.Call, e.Peer: e.Theirs}
 	m.openInquiry(Collective, 0, func(tally *wire.Tally, age time.Duration) bool {
 		for i := 0; tally != nil && i < len(tally.Parties); i++ {
 			for rank := range tally.Parties[i].Ranks.All {
@@ -135,25 +146,34 @@ func (m *Machine) Diverged(at Moment, peer int, theirs wire.Call) {
 		if len(calls) < len(m.config.Roster) && !enough {
 			return false
 		}
-		m.spread(blameMismatch(at.Position.Turn, calls), noConn)
+		m.failFrom(at.Position.Turn, blameMismatch(calls))
 		return true
 	})
 }
 
-// Stalled reports no progress for the timeout. The group ends unless the subject has Resumed first.
-func (m *Machine) Stalled(at Moment, subject Subject, timeout time.Duration) {
-	m.at = at
-	m.explainWait(subject, timeout, func(notice wire.Notice) {
-		if fault, failed := m.Fault(); failed && notice.Culprit == wire.Nobody {
-			notice, notice.Turn = fault, 0
+// Stalled says that there has been no progress for the timeout. The group ends unless the subject has Resumed first.
+type Stalled struct {
+	Subject Subject
+	Timeout time.Duration
+}
+
+func (e Stalled) apply(m *Machine) {
+	m.explainWait(e.Subject, e.Timeout, func(notice wire.Notice) {
+		if notice.Culprit == wire.Nobody {
+			notice = m.faultOr(notice)
 		}
-		m.spread(notice, noConn)
+		m.failAll(notice)
 	})
 }
 
-// Slow reports a long wait, whose reason then comes out as a warning.
-func (m *Machine) Slow(at Moment, subject Subject, waited time.Duration) {
-	m.at = at
+// Slow says that a wait has been long. Its reason then comes out as a warning.
+type Slow struct {
+	Subject Subject
+	Waited  time.Duration
+}
+
+func (e Slow) apply(m *Machine) {
+	at, subject, waited := m.at, e.Subject, e.Waited
 	where := fmt.Sprintf("in call %d", at.Position.Call.Number)
 	if subject == Message {
 		where = "for a message"
@@ -163,8 +183,10 @@ func (m *Machine) Slow(at Moment, subject Subject, waited time.Duration) {
 	})
 }
 
-// Resumed withdraws a report.
-func (m *Machine) Resumed(subject Subject) { m.inquiries[subject] = nil }
+// Resumed withdraws a Stalled or a Slow.
+type Resumed struct{ Subject Subject }
+
+func (e Resumed) apply(m *Machine) { m.inquiries[e.Subject] = nil }
 
 func (m *Machine) explainWait(subject Subject, waited time.Duration, report func(wire.Notice)) {
 	var askedAt time.Duration
@@ -189,15 +211,19 @@ func (m *Machine) explainWait(subject Subject, waited time.Duration, report func
 	})
 }
 
-// Unreachable reports that a link could not be made. If a rank is silent or gone, that is the cause. Otherwise both
-// ends are alive, and neither is named.
-func (m *Machine) Unreachable(at Moment, waited time.Duration, facts []wire.Fact) {
-	m.at = at
+// Unreachable says that a link could not be made in some time.
+type Unreachable struct {
+	Waited time.Duration
+	Facts  []wire.Fact
+}
+
+// If a rank is silent or gone, that is the cause. Otherwise both ends are alive, and neither is named.
+func (e Unreachable) apply(m *Machine) {
+	waited, facts := e.Waited, e.Facts
 	m.openInquiry(dial, waited, func(tally *wire.Tally, _ time.Duration) bool {
 		notice, failed := m.Fault()
 		switch {
 		case failed:
-			notice.Turn = 0
 		case tally == nil:
 			return false
 		case tally.Silent != wire.Nobody:
@@ -205,7 +231,7 @@ func (m *Machine) Unreachable(at Moment, waited time.Duration, facts []wire.Fact
 		default:
 			notice = failure.New(wire.Rendezvous, wire.Nobody, facts...)
 		}
-		m.spread(notice, noConn)
+		m.failAll(notice)
 		return true
 	})
 }

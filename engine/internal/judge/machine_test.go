@@ -15,7 +15,8 @@ func newMachine() *Machine { return New(Config{Roster: roster, Heartbeat: time.M
 func TestTheVerdictIsTheEarliestNoticeForTheLowestTurn(t *testing.T) {
 	m := newMachine()
 	for _, notice := range []wire.Notice{{Culprit: 1, Turn: 5}, {Culprit: 2, Turn: 4}, {Culprit: 3, Turn: 4}, {Culprit: 1, Turn: 4}} {
-		m.Post(Moment{Position: Position{Turn: 4}}, notice)
+		m.at.Position.Turn = 4
+		m.failFrom(notice.Turn, notice)
 	}
 	_, found := m.Verdict(3)
 	require.False(t, found)
@@ -26,9 +27,9 @@ func TestTheVerdictIsTheEarliestNoticeForTheLowestTurn(t *testing.T) {
 func TestANewNeighbourGetsEarlierNoticesInOrder(t *testing.T) {
 	m := newMachine()
 	first, second := wire.Notice{Culprit: 3}, wire.Notice{Culprit: 2}
-	m.Post(Moment{}, first)
-	m.Post(Moment{}, second)
-	conn := m.Attach(Moment{}, 1, Next, time.Minute)
+	m.failAll(first)
+	m.failAll(second)
+	conn := m.Attach(Moment{}, Neighbour{Rank: 1, Side: Next, Heartbeat: time.Minute})
 	require.Equal(t, []Send{{conn, first}, {conn, second}}, m.TakeOutput().Sends)
 }
 
@@ -36,7 +37,7 @@ func TestHeartbeatsSuitTheLeastPatientNeighbour(t *testing.T) {
 	m := newMachine()
 	m.Tick(Moment{})
 	require.Equal(t, 250*ms, m.TakeOutput().Deadline)
-	conn := m.Attach(Moment{Now: ms}, 1, Next, 80*ms)
+	conn := m.Attach(Moment{Now: ms}, Neighbour{Rank: 1, Side: Next, Heartbeat: 80 * ms})
 	require.Equal(t, ms, m.TakeOutput().Deadline)
 	m.Tick(Moment{Now: ms})
 	require.Equal(t, Output{Sends: []Send{{conn, wire.Heartbeat{}}}, Deadline: 11 * ms}, m.TakeOutput())
@@ -44,8 +45,8 @@ func TestHeartbeatsSuitTheLeastPatientNeighbour(t *testing.T) {
 
 func TestAClosedRankBlamesNobodyForHangingUp(t *testing.T) {
 	m := newMachine()
-	conn := m.Attach(Moment{}, 1, Next, time.Minute)
-	m.Close()
+	conn := m.Attach(Moment{}, Neighbour{Rank: 1, Side: Next, Heartbeat: time.Minute})
+	m.Close(Moment{})
 	m.Disconnected(Moment{}, conn, io.EOF)
 	_, found := m.Verdict(1)
 	require.False(t, found)
@@ -54,8 +55,11 @@ func TestAClosedRankBlamesNobodyForHangingUp(t *testing.T) {
 func TestARankThatClosesWhileItIsDialledRoundAGapHasNotDied(t *testing.T) {
 	for _, side := range []Side{Next, Previous} {
 		m := newMachine()
-		m.AllowDials(AnyRank)
-		m.Disconnected(Moment{}, m.Attach(Moment{}, 2, side, time.Minute), io.EOF)
+		m.Report(Moment{}, Formed{})
+		m.Disconnected(Moment{}, m.Attach(Moment{}, Neighbour{Rank: 2, Side: side, Heartbeat: time.Minute}), io.EOF)
+		for _, dial := range m.TakeOutput().Dials {
+			m.Report(Moment{}, Dialled{dial, io.EOF, true})
+		}
 		_, failed := m.Fault()
 		require.False(t, failed)
 	}

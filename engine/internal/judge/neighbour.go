@@ -21,8 +21,14 @@ const (
 // Conn identifies a control connection. Attach numbers them from 0.
 type Conn int
 
-// noConn is the source of a message that starts at this rank.
-const noConn Conn = -1
+const (
+	// noConn is the source of a message that starts at this rank, and what a dial round a gap doubts.
+	noConn Conn = -1
+	// forLifeSign is what a probe from a spared call doubts.
+	forLifeSign Conn = -2
+	// forOpinion is what a probe for a second opinion doubts.
+	forOpinion Conn = -3
+)
 
 // Side says which way round the ring a neighbour is.
 type Side uint8
@@ -40,27 +46,42 @@ type neighbour struct {
 	side      Side
 	heartbeat time.Duration // how long it lets this rank be silent
 	lastHeard time.Duration
+	nextDoubt time.Duration
+	wasCutOff bool // its host has been silent too, since it was last heard
 	shared    bool // it is known to count this rank as its neighbour too
 	ended     bool // the connection has, and another may take its place
+	isNew     bool // it was made after this rank had closed
 	dialling  bool
 	gone      bool // the connection no longer counts
 }
 
-// Attach adds a control connection to a rank that lets this one be silent for the given heartbeat timeout.
-func (m *Machine) Attach(at Moment, rank int, side Side, heartbeat time.Duration) Conn {
-	m.at = at
-	conn, shared := Conn(len(m.neighbours)), m.reach == NoRank
+// Neighbour describes a new control connection.
+type Neighbour struct {
+	Rank      int
+	Side      Side
+	Heartbeat time.Duration // how long that rank lets this one be silent
+	RoundTrip time.Duration // or 0 if it is unknown
+}
+
+// Attach adds a control connection.
+func (m *Machine) Attach(at Moment, to Neighbour) Conn {
+	m.at, m.roundTrip = at, max(m.roundTrip, to.RoundTrip)
+	rank, side, world := to.Rank, to.Side, len(m.config.Roster)
+	conn, shared := Conn(len(m.neighbours)), side == Next && rank == (m.config.Rank+1)%world || side == Previous && m.config.Rank == (rank+1)%world
 	if earlier := m.neighbourOn(side); earlier != noConn && m.neighbours[earlier].rank == rank && side != Aside {
-		if shared, m.neighbours[earlier].gone = true, true; !m.neighbours[earlier].ended {
+		if shared, m.neighbours[earlier].gone = shared || m.neighbours[earlier].shared, true; !m.neighbours[earlier].ended {
 			m.out.Replaced = append(m.out.Replaced, earlier)
 		}
 	}
-	m.neighbours = append(m.neighbours, neighbour{rank: rank, side: side, heartbeat: heartbeat, lastHeard: at.Now, shared: shared})
+	m.neighbours = append(m.neighbours, neighbour{rank: rank, side: side, heartbeat: to.Heartbeat, lastHeard: at.Now, shared: shared, isNew: m.closed})
 	if side == Next {
 		m.gap.dialling = false
 	}
 	for _, notice := range m.notices {
 		m.out.Sends = append(m.out.Sends, Send{conn, notice})
+	}
+	if m.closed {
+		m.out.Sends = append(m.out.Sends, Send{conn, wire.Goodbye{}})
 	}
 	m.nextHeartbeat = at.Now // the interval may have shrunk
 	return conn
@@ -106,7 +127,13 @@ func (m *Machine) frozen(conn Conn) bool {
 func (m *Machine) reportSilence() {
 	for i, n := range m.neighbours {
 		conn, silence := Conn(i), m.at.Now-n.lastHeard
-		if n.gone || n.side == Aside || silence <= min(minPatience, m.config.Heartbeat) {
+		if n.gone || n.side == Aside {
+			continue
+		}
+		if silence > doubtAfter && !m.frozen(conn) {
+			m.seekSecondOpinion(conn)
+		}
+		if silence <= min(minPatience, m.config.Heartbeat) {
 			continue
 		}
 		if _, left := m.Left(n.rank); left { // its goodbye was lost
@@ -115,15 +142,15 @@ func (m *Machine) reportSilence() {
 		}
 		frozen := m.frozen(conn)
 		if !frozen {
+			m.neighbours[i].wasCutOff = true
 			m.doubt(conn) // a new connection is made as soon as the network is back, where TCP's next retry may be far off
 		}
-		// A fault that spares the call in progress must not leave ranks waiting in it for one that is gone too.
-		if fault, known := m.Fault(); known {
-			fault.Turn = 0
-			m.spread(fault, noConn)
-		} else if silence > m.config.Heartbeat && frozen {
-			m.spread(failure.Gone(n.rank, wire.Died, failure.Silent.With(n.rank, m.config.Heartbeat)), noConn)
-		} else if silence > m.config.Heartbeat && m.inquiries[silent] == nil {
+		if _, failed := m.Fault(); failed || silence <= m.config.Heartbeat {
+			continue
+		}
+		if frozen {
+			m.failAll(failure.Gone(n.rank, wire.Died, failure.Silent.With(n.rank, m.config.Heartbeat)))
+		} else if m.inquiries[silent] == nil {
 			m.explainSilence(conn)
 		}
 	}

@@ -6,10 +6,28 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// Post ends the group, from the notice's turn on.
-func (m *Machine) Post(at Moment, notice wire.Notice) {
-	m.at = at
+// Every notice that starts at this rank does so in failFrom.
+
+// failAll spares no call, since a rank that is stuck in an earlier one than this rank's would otherwise wait on.
+func (m *Machine) failAll(notice wire.Notice) { m.failFrom(0, notice) }
+
+// failUnfinished fails the calls that this rank will now not complete. It has done its part in the earlier ones.
+func (m *Machine) failUnfinished(notice wire.Notice) { m.failFrom(m.at.Position.Unfinished(), notice) }
+
+// failLater spares the call that this rank last started too, since a rank that has gone may have completed it.
+func (m *Machine) failLater(notice wire.Notice) { m.failFrom(m.at.Position.Turn+1, notice) }
+
+func (m *Machine) failFrom(turn uint64, notice wire.Notice) {
+	notice.Turn = turn
 	m.spread(notice, noConn)
+}
+
+// faultOr returns the first fault if there is one, since that explains whatever follows it.
+func (m *Machine) faultOr(notice wire.Notice) wire.Notice {
+	if fault, failed := m.Fault(); failed {
+		return fault
+	}
+	return notice
 }
 
 // Verdict returns the notice that fails a turn, if there is one: the earliest to arrive of those for the lowest turn.

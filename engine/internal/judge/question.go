@@ -32,10 +32,11 @@ func (m *Machine) question(rank int, source Conn) {
 	}
 }
 
-// Answer follows an Output that was Asked, with what this rank is doing. There may be no facts.
-func (m *Machine) Answer(at Moment, facts []wire.Fact) {
-	m.at = at
-	m.spreadAnswer(wire.Answer{Rank: m.config.Rank, Facts: facts}, noConn)
+// Activity follows an Output that was Asked, with what this rank is doing. There may be no facts.
+type Activity struct{ Facts []wire.Fact }
+
+func (e Activity) apply(m *Machine) {
+	m.spreadAnswer(wire.Answer{Rank: m.config.Rank, Facts: e.Facts}, noConn)
 }
 
 func (m *Machine) spreadAnswer(answer wire.Answer, source Conn) {

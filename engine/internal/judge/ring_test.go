@@ -29,80 +29,117 @@ type ring struct {
 	sequence int
 	sent     int // messages
 	warnings []string
-	blocked  map[[2]*node]bool // pairs that the network no longer joins
+	blocked  map[[2]int]int // the outages between two processes
 }
 
-// node is a simulated rank.
+// node is a simulated rank of one group. Like a real one, it leaves once it has failed.
 type node struct {
 	ring       *ring
+	process    int
+	group      []*node
 	machine    *Machine
-	ends       []endpoint // the far end of each Conn
+	ends       []*endpoint // the far end of each Conn
 	position   Position
 	finishedAt time.Duration
+	blockedAt  time.Duration
 	tickAt     time.Duration
 	mute       bool // it never says what it is doing
-	down       bool // killed, closed or frozen
-	exited     bool // killed or closed
+	down       bool // killed, frozen or gone
+	exited     bool // killed or gone
+	unsent     int  // what it has sent on data links that has yet to arrive, and that a close waits for
 
-	verdict  *wire.Notice // the first that failed its unfinished turn, which is what its user sees
+	blocksItself bool // a notice fails it only while it waits in a call; or else as if it made its next call at once
+	onNotice     func(wire.Notice)
+	onExit       func()
+
+	verdict  *wire.Notice // that its user sees
 	failedAt time.Duration
 }
 
 type endpoint struct {
-	node *node
-	conn Conn
-	last time.Duration // when the latest message arrives
-	lost bool          // a message was, so no later one arrives
+	node    *node
+	conn    Conn
+	last    time.Duration // when the latest message arrives
+	waiting []func()      // what has been sent and has not arrived, in order
+	retries int
+	reset   bool
 }
 
+func newEmptyRing(latency time.Duration) *ring {
+	return &ring{latency: latency, blocked: map[[2]int]int{}}
+}
+
+// newRing returns one group that has formed.
 func newRing(world int, latency time.Duration) *ring {
-	r := &ring{latency: latency, blocked: map[[2]*node]bool{}}
-	addresses := make(Roster, world)
-	for rank := range world {
-		addresses[rank] = fmt.Sprintf("h%d:1", rank)
-		n := &node{ring: r, position: Position{Awaits: wire.Nobody}, tickAt: -1}
-		hostAnswers := func(conn Conn, _ time.Duration) bool { return !n.ends[conn].lost && r.joins(n, n.ends[conn].node) }
-		n.machine, r.ranks = New(Config{Rank: rank, Roster: addresses, Heartbeat: heartbeat, HostAnswers: hostAnswers}), append(r.ranks, n)
+	r, processes := newEmptyRing(latency), make([]int, world)
+	for rank := range processes {
+		processes[rank] = rank
 	}
+	r.ranks = r.addGroup(processes)
 	for rank, n := range r.ranks {
 		n.connect(r.ranks[(rank+1)%world])
 	}
 	for _, n := range r.ranks {
-		n.machine.AllowDials(AnyRank)
+		n.report(Formed{})
 		n.input((*Machine).Tick)
 	}
 	return r
 }
 
+func (r *ring) addGroup(processes []int) []*node {
+	addresses, group := make(Roster, len(processes)), make([]*node, len(processes))
+	for rank, process := range processes {
+		addresses[rank] = fmt.Sprintf("h%d:1", process)
+		n := &node{ring: r, process: process, group: group, position: Position{Awaits: wire.Nobody, SendsTo: wire.Nobody}, tickAt: -1}
+		hostAnswers := func(conn Conn, _ time.Duration) bool {
+			return n.ends[conn].retries == 0 && r.joins(n, n.ends[conn].node)
+		}
+		n.machine, group[rank] = New(Config{Rank: rank, Roster: addresses, Heartbeat: heartbeat, HostAnswers: hostAnswers}), n
+	}
+	return group
+}
+
 // connect makes a control connection to a rank further round the ring.
 func (n *node) connect(next *node) {
 	here, there := Conn(len(n.ends)), Conn(len(next.ends))
-	n.ends, next.ends = append(n.ends, endpoint{node: next, conn: there}), append(next.ends, endpoint{node: n, conn: here})
-	n.input(func(m *Machine, at Moment) { m.Attach(at, next.machine.config.Rank, Next, heartbeat) })
-	next.input(func(m *Machine, at Moment) { m.Attach(at, n.machine.config.Rank, Previous, heartbeat) })
+	n.ends, next.ends = append(n.ends, &endpoint{node: next, conn: there}), append(next.ends, &endpoint{node: n, conn: here})
+	n.input(func(m *Machine, at Moment) {
+		m.Attach(at, Neighbour{next.machine.config.Rank, Next, heartbeat, 2 * n.ring.latency})
+	})
+	next.input(func(m *Machine, at Moment) {
+		m.Attach(at, Neighbour{n.machine.config.Rank, Previous, heartbeat, 2 * n.ring.latency})
+	})
 }
 
 func (r *ring) joins(a, b *node) bool {
-	return !r.blocked[[2]*node{a, b}] && !r.blocked[[2]*node{b, a}]
+	return r.blocked[[2]int{a.process, b.process}]+r.blocked[[2]int{b.process, a.process}] == 0
 }
 
-// dial takes no time, and is tried again until the peer answers or refuses.
-func (n *node) dial(dial Dial) {
-	n.ring.schedule(n.ring.now, func() {
-		switch peer := n.ring.ranks[dial.Rank]; {
+// dial is tried again until the peer answers or refuses, or a deadline has passed. It takes no time unless delays are drawn.
+func (n *node) dial(dial Dial, deadline time.Duration) {
+	takes := time.Duration(0)
+	if n.ring.delay != nil {
+		takes = 4 * n.ring.latency
+	}
+	n.ring.schedule(n.ring.now+takes, func() {
+		switch peer := n.group[dial.Rank]; {
 		case n.down:
+		case n.ring.now >= deadline:
+			n.report(Dialled{Dial: dial, Err: errors.New("it did not answer")})
 		case !n.ring.joins(n, peer) || peer.down && !peer.exited:
-			n.ring.schedule(n.ring.now+200*ms, func() { n.dial(dial) })
+			n.ring.schedule(n.ring.now+200*ms, func() { n.dial(dial, deadline) })
 		case peer.exited:
-			n.input(func(m *Machine, at Moment) { m.Dialled(at, dial, true, errors.New("connection refused")) })
+			n.report(Dialled{dial, errors.New("connection refused"), true})
 		default:
 			if !dial.Probe {
 				n.connect(peer)
 			}
-			n.input(func(m *Machine, at Moment) { m.Dialled(at, dial, false, nil) })
+			n.report(Dialled{Dial: dial})
 		}
 	})
 }
+
+func (n *node) report(e Event) { n.input(func(m *Machine, at Moment) { m.Report(at, e) }) }
 
 // runUntil handles the events up to a time, in order.
 func (r *ring) runUntil(end time.Duration) {
@@ -126,6 +163,9 @@ func (n *node) input(give func(*Machine, Moment)) {
 	}
 	r := n.ring
 	n.position.Idle = r.now - n.finishedAt
+	if n.position.Blocked = 0; n.position.Awaits != wire.Nobody {
+		n.position.Blocked = r.now - n.blockedAt
+	}
 	give(n.machine, Moment{r.now, n.position})
 	out := n.machine.TakeOutput()
 	for _, send := range out.Sends {
@@ -141,16 +181,13 @@ func (n *node) input(give func(*Machine, Moment)) {
 	}
 	if out.Asked && !n.mute {
 		r.schedule(r.now+ms, func() {
-			n.input(func(m *Machine, at Moment) { m.Answer(at, []wire.Fact{failure.Quoted.With("it computes")}) })
+			n.report(Activity{[]wire.Fact{failure.Quoted.With("it computes")}})
 		})
 	}
 	for _, dial := range out.Dials {
-		n.dial(dial)
+		n.dial(dial, r.now+heartbeat)
 	}
 	r.warnings = append(r.warnings, out.Warnings...)
-	if len(out.Notices) > 0 {
-		n.checkVerdict()
-	}
 	if out.Deadline != n.tickAt {
 		n.tickAt = out.Deadline
 		r.schedule(out.Deadline, func() {
@@ -160,21 +197,43 @@ func (n *node) input(give func(*Machine, Moment)) {
 			}
 		})
 	}
+	for i := 0; n.onNotice != nil && i < len(out.Notices); i++ {
+		n.onNotice(out.Notices[i])
+	}
+	if len(out.Notices) > 0 {
+		n.checkVerdict()
+	}
+	if out.Parted {
+		kill(n)
+	}
 }
 
 func (n *node) transmit(conn Conn, arrive func(*Machine, Moment, Conn)) {
-	far := n.ends[conn]
-	if n.ends[conn].lost = far.lost || !n.ring.joins(n, far.node); n.ends[conn].lost {
-		return
-	}
-	delay := n.ring.latency
+	far, delay := n.ends[conn], n.ring.latency
 	if n.ring.delay != nil {
 		delay = n.ring.delay()
 	}
-	n.ends[conn].last = max(far.last, n.ring.now+delay) // a connection keeps its order
-	n.ring.schedule(n.ends[conn].last, func() {
-		far.node.input(func(m *Machine, at Moment) { arrive(m, at, far.conn) })
+	far.waiting = append(far.waiting, func() { far.node.input(func(m *Machine, at Moment) { arrive(m, at, far.conn) }) })
+	far.last = max(far.last, n.ring.now+delay) // a connection keeps its order
+	n.ring.schedule(far.last, func() {
+		if far.retries == 0 {
+			n.pass(far, 1)
+		}
 	})
+}
+
+// pass delivers some of what waits on a connection. If the network is out, it tries again at ever longer intervals.
+func (n *node) pass(far *endpoint, count int) {
+	if !far.reset && !n.ring.joins(n, far.node) {
+		far.retries++
+		n.ring.schedule(n.ring.now+100*ms<<far.retries, func() { n.pass(far, len(far.waiting)) })
+		return
+	}
+	for far.retries = 0; count > 0 && len(far.waiting) > 0 && !far.reset; count-- {
+		arrive := far.waiting[0]
+		far.waiting = far.waiting[1:]
+		arrive()
+	}
 }
 
 func (n *node) sentence() string { return n.machine.config.Roster.Sentence(n.verdict.Facts...) }
@@ -184,17 +243,33 @@ func (n *node) checkVerdict() {
 	if n.position.Wait != nil {
 		notice, found = n.machine.Fault()
 	}
-	if found && n.verdict == nil && (notice.Departure != wire.Left || n.position.Inside) {
-		n.verdict, n.failedAt = &notice, n.ring.now
+	if found && (n.position.Inside || !n.blocksItself && notice.Departure != wire.Left) {
+		n.fail(n.subject())
+	}
+}
+
+// fail ends the rank's part over the notice that it has by now.
+func (n *node) fail(doomed Subject) {
+	if n.verdict == nil && !n.machine.closed && !n.down {
+		n.verdict, n.failedAt = new(wire.Notice), n.ring.now
+		n.input(func(m *Machine, at Moment) {
+			*n.verdict = m.End(at, doomed)
+			m.Close(at)
+		})
 	}
 }
 
 // disconnect ends the rank's connections, after whatever it has sent. Its neighbours read the given error.
 func (n *node) disconnect(err error) {
+	if n.exited {
+		return
+	}
 	for conn := range n.ends {
 		n.transmit(Conn(conn), func(m *Machine, at Moment, from Conn) { m.Disconnected(at, from, err) })
 	}
-	n.down, n.exited = true, true
+	if n.down, n.exited = true, true; n.onExit != nil {
+		n.onExit()
+	}
 }
 
 // An action is something that happens on a rank.
@@ -202,13 +277,13 @@ type action func(*node)
 
 func kill(n *node)   { n.disconnect(io.EOF) }
 func freeze(n *node) { n.down = true }
-func resume(n *node) { n.input(func(m *Machine, _ Moment) { m.Resumed(Collective) }) }
+func resume(n *node) { n.report(Resumed{Collective}) }
 
 // block cuts the network between a rank and some others, or mends it.
 func block(blocked bool, others ...int) action {
 	return func(n *node) {
 		for _, other := range others {
-			n.ring.blocked[[2]*node{n, n.ring.ranks[other]}] = blocked
+			n.ring.blocked[[2]int{n.process, other}] += map[bool]int{true: 1, false: -1}[blocked]
 		}
 	}
 }
@@ -216,7 +291,10 @@ func block(blocked bool, others ...int) action {
 // reset ends a rank's connections at both ends, and leaves it running.
 func reset(n *node) {
 	for conn, far := range slices.Clone(n.ends) {
-		n.ends[conn].lost, far.node.ends[far.conn].lost = true, true
+		if far.reset {
+			continue
+		}
+		far.reset, far.node.ends[far.conn].reset = true, true
 		n.input(func(m *Machine, at Moment) { m.Disconnected(at, Conn(conn), io.EOF) })
 		far.node.input(func(m *Machine, at Moment) { m.Disconnected(at, far.conn, io.EOF) })
 	}
@@ -236,30 +314,32 @@ func allreduce(count, number uint64) wire.Call {
 func enter(count uint64) action {
 	return func(n *node) {
 		turn := n.position.Turn + 1
-		n.position = Position{Turn: turn, Call: allreduce(count, turn), Inside: true, Awaits: wire.Nobody}
+		n.position = Position{Turn: turn, Call: allreduce(count, turn), Inside: true, Awaits: wire.Nobody, SendsTo: wire.Nobody}
 	}
 }
 
 func await(peer int, steps uint64) action {
-	return func(n *node) { n.position.Awaits, n.position.Steps = peer, steps }
-}
-
-// post ends the group in the rank's own name, from its unfinished turn on.
-func post(cause wire.Cause, text string) action {
 	return func(n *node) {
-		n.input(func(m *Machine, at Moment) {
-			m.Post(at, wire.Notice{Cause: cause, Culprit: m.config.Rank, Turn: n.position.Unfinished(), Facts: []wire.Fact{failure.Quoted.With(text)}})
-		})
+		if n.position.Awaits == wire.Nobody {
+			n.blockedAt = n.ring.now
+		}
+		n.position.Awaits, n.position.Steps = peer, steps
 	}
 }
 
+func abort(reason string) action { return func(n *node) { n.report(Aborted{reason}) } }
+
 // closeGroup is a clean close.
 func closeGroup(n *node) {
+	if _, failed := n.machine.Fault(); n.unsent > 0 && !failed && !n.down {
+		n.ring.schedule(n.ring.now+10*n.ring.latency, func() { closeGroup(n) })
+		return
+	}
 	n.input(func(m *Machine, at Moment) {
-		m.Post(at, wire.Notice{Cause: wire.PeerLost, Culprit: m.config.Rank, Turn: at.Position.Unfinished(), Departure: wire.Left})
-		m.Close()
+		m.Report(at, Closed{})
+		m.End(at, NoSubject)
+		m.Close(at)
 	})
-	kill(n)
 }
 
 // receive waits for a message of tag 7. One of the unmatched tag has come instead.
@@ -277,21 +357,21 @@ func (n *node) subject() Subject {
 }
 
 func broken(peer int) action {
-	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Broken(at, n.subject(), peer, io.EOF) }) }
+	return func(n *node) { n.report(Broken{n.subject(), peer, io.EOF}) }
 }
 
 func diverged(peer int, count uint64) action {
 	return func(n *node) {
-		n.input(func(m *Machine, at Moment) { m.Diverged(at, peer, allreduce(count, at.Position.Turn)) })
+		n.report(Diverged{peer, allreduce(count, n.position.Turn)})
 	}
 }
 
 func stalled(timeout time.Duration) action {
-	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Stalled(at, n.subject(), timeout) }) }
+	return func(n *node) { n.report(Stalled{n.subject(), timeout}) }
 }
 
 func slow(waited time.Duration) action {
-	return func(n *node) { n.input(func(m *Machine, at Moment) { m.Slow(at, n.subject(), waited) }) }
+	return func(n *node) { n.report(Slow{n.subject(), waited}) }
 }
 
 type event struct {

@@ -65,7 +65,7 @@ func (s scenario) run(t testing.TB) {
 	for rank, n := range r.ranks {
 		s := s
 		switch s.want = cmp.Or(s.apart[rank], s.want); {
-		case n.down:
+		case n.down && n.verdict == nil:
 		case s.want == nil:
 			require.Nil(t, n.verdict, "rank %d", rank)
 		default:
@@ -101,7 +101,7 @@ func TestEverySurvivorNamesTheRankThatLeft(t *testing.T) {
 		},
 		"a clean close spares it too, and keeps its own words": {
 			script: []step{
-				at(0, all, enter(5)), at(10, on(2), leave, post(wire.PeerLost, "closed"), kill), at(50, on(0, 1, 3), leave),
+				at(0, all, enter(5)), at(10, on(2), leave, closeGroup), at(50, on(0, 1, 3), leave, enter(5), func(n *node) { n.checkVerdict() }),
 			},
 			want: &outcome{wire.PeerLost, 2, 2, 50 * ms, 50 * ms, "closed"},
 		},
@@ -114,7 +114,7 @@ func TestEverySurvivorNamesTheRankThatLeft(t *testing.T) {
 			want:   &outcome{wire.PeerLost, 2, 1, 5000 * ms, 5252 * ms, "rank 2 (h2:1) has been silent for 4.0 s"},
 		},
 		"abort": {
-			script: []step{at(0, all, enter(5)), at(10, on(1), post(wire.Aborted, "bad input"))},
+			script: []step{at(0, all, enter(5)), at(10, on(1), abort("bad input"))},
 			want:   &outcome{wire.Aborted, 1, 1, 10 * ms, 12 * ms, "bad input"},
 		},
 		"malformed message": {
@@ -124,9 +124,9 @@ func TestEverySurvivorNamesTheRankThatLeft(t *testing.T) {
 		"a cause arrives before the departures that it brings about": {
 			world: 8,
 			script: []step{
-				at(0, all, enter(5), leave), at(10, on(2), post(wire.Aborted, "bad input"), kill), at(11, on(1, 3), kill),
+				at(0, all, enter(5), leave), at(10, on(2), abort("bad input"), kill), at(11, on(1, 3), kill),
 			},
-			want: &outcome{wire.Aborted, 2, 2, 12 * ms, 14 * ms, "bad input"},
+			want: &outcome{wire.Aborted, 2, 2, 10 * ms, 14 * ms, "bad input"},
 		},
 	})
 }
@@ -138,7 +138,7 @@ func TestABrokenLinkIsBlamedOnARankOnlyIfOneIsKnownToBeAtFault(t *testing.T) {
 			want:   &outcome{wire.PeerLost, wire.Nobody, 1, 1010 * ms, 1020 * ms, "between rank 1 and rank 0 (h0:1) broke (EOF)"},
 		},
 		"the cause comes later": {
-			script: []step{at(0, all, enter(5)), at(10, on(1), broken(0)), at(900, on(3), post(wire.Aborted, "bad input"))},
+			script: []step{at(0, all, enter(5)), at(10, on(1), broken(0)), at(900, on(3), abort("bad input"))},
 			want:   &outcome{wire.Aborted, 3, 1, 900 * ms, 902 * ms, "bad input"},
 		},
 		"the peer's death is heard of later": {

@@ -17,7 +17,7 @@ func (m *Machine) explainSilence(conn Conn) {
 			return true
 		}
 		if tally != nil {
-			m.spread(m.evidence(tally, timeout).blameLoss(m.config.Rank, n.rank, failure.Silent), noConn)
+			m.failAll(m.evidence(tally, timeout).blameLoss(m.config.Rank, n.rank, failure.Silent))
 		}
 		return tally != nil
 	})
@@ -32,8 +32,8 @@ func (e *evidence) blameSilence() wire.Notice {
 	return e.blameLoss(int(e.Witness), int(e.Silent), failure.DoesNotAnswer)
 }
 
-// blameLoss explains why one rank cannot reach another's host. It names that rank only if the roll call did not reach it
-// either, but did reach most others. A smaller part of the group cannot tell its own loss from the rest's.
+// blameLoss explains why one rank cannot reach another's host. It names that rank only if no other rank has reached it
+// either, and the roll call has reached most others. A smaller part of the group cannot tell its own loss from the rest's.
 func (e *evidence) blameLoss(witness, lost int, how failure.Phrase) wire.Notice {
 	reached, unreached := slices.Collect(e.Counted.All), 0
 	for rank := range e.roster {
@@ -42,7 +42,7 @@ func (e *evidence) blameLoss(witness, lost int, how failure.Phrase) wire.Notice 
 		}
 	}
 	switch {
-	case e.Counted.Has(lost):
+	case e.Counted.Has(lost) || e.vouched(lost):
 		return failure.New(wire.PeerLost, wire.Nobody, failure.LinkOut.With(witness, lost, e.waited))
 	case len(reached) > unreached:
 		return failure.Gone(lost, wire.Died, how.With(lost, e.waited))
@@ -53,19 +53,23 @@ func (e *evidence) blameLoss(witness, lost int, how failure.Phrase) wire.Notice 
 	}
 }
 
-// LinkFailed reports a link that could not be repaired, whether or not a call needs it now.
-func (m *Machine) LinkFailed(at Moment, peer int, cause error) {
-	m.at = at
+// Unrepaired says that a link could not be repaired, whether or not a call needs it now.
+type Unrepaired struct {
+	Peer  int
+	Cause error
+}
+
+func (e Unrepaired) apply(m *Machine) {
 	m.openInquiry(repair, 0, func(tally *wire.Tally, age time.Duration) bool {
-		_, named := m.Naming(peer)
+		_, named := m.Naming(e.Peer)
 		if _, failed := m.Fault(); named || failed {
 			return true
 		}
 		if tally != nil {
-			m.spread(m.blameBreak(tally, age, peer, cause), noConn)
+			m.failAll(m.blameBreak(tally, age, e.Peer, e.Cause))
 		}
 		return tally != nil
-	}).askFrom = at.Now + causeWithin
+	}).askFrom = m.at.Now + causeWithin
 }
 
 // blameBreak explains a link that broke, when no notice does.

@@ -72,7 +72,7 @@ func TestAmong1024RanksWithUpToThreeFaultsNoHealthyRankIsNamed(t *testing.T) {
 				for !n.down && n.verdict == nil && r.now < time.Minute {
 					r.runUntil(r.now + 100*ms)
 				}
-				if !n.down {
+				if !n.down || n.verdict != nil {
 					require.NotNil(t, n.verdict, "rank %d hangs, with the faults %v", rank, faults)
 					require.True(t, n.verdict.Culprit == wire.Nobody || faults[n.verdict.Culprit] != "", "%v: %s", faults, n.sentence())
 				}

@@ -8,18 +8,18 @@ import (
 	"silvic-net/engine/internal/wire"
 )
 
-// evidence is what a rank knows of a wait that has gone on too long. The notices that come of it spare no turn, since a
-// rank that is stuck in the one before would otherwise wait on.
+// evidence is what a rank knows of a wait that has gone on too long.
 type evidence struct {
 	*wire.Tally
-	waited time.Duration
-	roster Roster
-	left   func(rank int) (wire.Notice, bool)
-	waits  map[int]wire.Wait // by rank
+	waited  time.Duration
+	roster  Roster
+	left    func(rank int) (wire.Notice, bool)
+	vouched func(rank int) bool
+	waits   map[int]wire.Wait // by rank
 }
 
 func (m *Machine) evidence(tally *wire.Tally, waited time.Duration) *evidence {
-	e := &evidence{tally, waited, m.config.Roster, m.Left, map[int]wire.Wait{}}
+	e := &evidence{tally, waited, m.config.Roster, m.Left, m.isVouchedFor, map[int]wire.Wait{}}
 	for _, wait := range tally.Waits {
 		if wait.Age >= waited/4 { // or else its rank is getting on, and is held up by nobody
 			e.waits[int(wait.Rank)] = wait

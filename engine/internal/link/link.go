@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	_ "silvic-net/engine/internal/platform" // for its check
 )
 
 // Link is one end of a byte pipe. It is used by one goroutine at a time.

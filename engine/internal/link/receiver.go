@@ -3,12 +3,11 @@ package link
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/seal"
 	"silvic-net/engine/internal/wire"
 )
@@ -29,7 +28,6 @@ type Receiver struct {
 
 	mu          sync.Mutex
 	cipher      *seal.Cipher
-	message     message
 	generations []*generation // the one being read, and any that replace it
 	due         uint64        // the number of the next record to pass on
 
@@ -50,21 +48,55 @@ type generation struct {
 
 // incoming is one of those streams.
 type incoming struct {
-	socket
+	socket network.Socket
 	ahead  []byte // the part of memory that has been read, and not yet used
 	acks   acks
 	memory [recordAhead]byte
 }
 
 // NewReceiver makes a link of a connection's socket. The caller still closes the connection.
-func NewReceiver(conn *net.TCPConn, remote Remote, secret seal.Secret, upkeep Upkeep) (*Receiver, error) {
-	s, err := detach(conn)
-	first := &generation{streams: [wire.MaxStreams]*incoming{{socket: s}}}
-	return &Receiver{remote: remote, upkeep: upkeep, cipher: secret.Cipher(), generations: []*generation{first}}, err
+func NewReceiver(conn network.Conn, generation uint32, remote Remote, secret seal.Secret, upkeep Upkeep) (*Receiver, error) {
+	r := &Receiver{remote: remote, upkeep: upkeep}
+	return r, r.open(conn, generation, secret)
+}
+
+func (r *Receiver) open(conn network.Conn, id uint32, secret seal.Secret) error {
+	s, err := conn.Detach()
+	if err == nil {
+		r.closeAll()
+		r.cipher, r.generations = secret.Cipher(), []*generation{{id: id, streams: [wire.MaxStreams]*incoming{{socket: s}}}}
+	}
+	return err
+}
+
+// Reopen starts the link afresh, for a sender that never learnt that an earlier attempt had made it. It reports false if
+// this attempt is the earlier one. The caller still closes the connection.
+func (r *Receiver) Reopen(conn network.Conn, generation uint32, secret seal.Secret) bool {
+	defer r.upkeep.Wake()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	isUnused := len(r.generations) == 1 && r.due == 0 && r.record == nil
+	return isUnused && generation > r.generations[0].id && r.open(conn, generation, secret) == nil
+}
+
+// Awaited is the number of the next record to pass on.
+func (r *Receiver) Awaited() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.due
+}
+
+// Acknowledge has the kernel send any acknowledgement that it is holding back.
+func (r *Receiver) Acknowledge() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for s := range r.eachSocket {
+		s.Acknowledge()
+	}
 }
 
 // AddStream takes a further connection, or reports that it has no place. The caller still closes the connection.
-func (r *Receiver) AddStream(at wire.Stream, conn *net.TCPConn) bool {
+func (r *Receiver) AddStream(at wire.Stream, conn network.Conn) bool {
 	defer r.upkeep.Wake()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -76,7 +108,7 @@ func (r *Receiver) AddStream(at wire.Stream, conn *net.TCPConn) bool {
 	if !replaces && (at.Generation != g.id || g.streams[at.Index] != nil) {
 		return false
 	}
-	s, err := detach(conn)
+	s, err := conn.Detach()
 	if err != nil {
 		return false
 	}
@@ -85,7 +117,7 @@ func (r *Receiver) AddStream(at wire.Stream, conn *net.TCPConn) bool {
 			g.close()
 			r.generations = r.generations[:maxGenerations-1]
 		}
-		g = &generation{id: at.Generation, next: at.Resumes}
+		g = &generation{id: at.Generation, next: at.Record}
 		r.generations = append(r.generations, g)
 	}
 	g.streams[at.Index] = &incoming{socket: s}
@@ -148,7 +180,7 @@ func (r *Receiver) awaitRecord() (whole bool, err error) {
 			if r.generations = r.generations[1:]; r.generations[0].next > r.due {
 				r.generations[0].err = errLost
 			}
-		case g.err == errLost || g.err != nil && (r.upkeep.Gone == nil || r.upkeep.Gone()):
+		case g.err == errLost || g.err != nil && r.upkeep.Gone():
 			return false, g.err
 		default:
 			return false, nil
@@ -165,11 +197,11 @@ func (r *Receiver) read(g *generation) (moved bool, err error) {
 		return false, DamagedError("a record names a connection that the link does not have")
 	case r.record != nil:
 		rest := r.record.bytes[r.filled:]
-		n, err = r.receive(s, rest, s.memory[:])
+		n, err = s.socket.Receive(rest, s.memory[:])
 		r.filled, s.ahead = r.filled+min(n, len(rest)), s.memory[:max(n-len(rest), 0)]
 	case len(s.ahead) < prefixSize:
 		held := copy(s.memory[:], s.ahead)
-		n, err = r.receive(s, nil, s.memory[held:])
+		n, err = s.socket.Receive(nil, s.memory[held:])
 		s.ahead = s.memory[:held+n]
 		return n > 0, err
 	default:
@@ -180,7 +212,7 @@ func (r *Receiver) read(g *generation) (moved bool, err error) {
 		if r.prefix.number != uint32(g.next) {
 			return false, DamagedError(fmt.Sprintf("record %d came where record %d was due", r.prefix.number, uint32(g.next)))
 		}
-		r.record = newBuffer(r.prefix)
+		r.record = newBuffer(r.prefix.size())
 		n = copy(r.record.bytes, s.ahead)
 		r.filled, s.ahead = n, s.ahead[n:]
 	}
@@ -190,19 +222,6 @@ func (r *Receiver) read(g *generation) (moved bool, err error) {
 		}
 	}
 	return n > 0, err
-}
-
-func (r *Receiver) receive(s *incoming, first, second []byte) (int, error) {
-	n, err := r.message.move(int(s.socket), Incoming, first, second)
-	switch {
-	case wouldBlock(err):
-		return 0, nil
-	case err != nil:
-		return 0, err
-	case n == 0:
-		return 0, io.EOF
-	}
-	return n, nil
 }
 
 // Park implements [Link]. While it awaits a repair, there is nothing to poll.
@@ -215,7 +234,7 @@ func (r *Receiver) Park() (unix.PollFd, bool) {
 		return unix.PollFd{Fd: -1}, ready
 	}
 	s.acks.flush(s.socket)
-	return unix.PollFd{Fd: int32(s.socket), Events: unix.POLLIN}, ready || len(s.ahead) >= prefixSize
+	return unix.PollFd{Fd: int32(s.socket.Descriptor()), Events: unix.POLLIN}, ready || len(s.ahead) >= prefixSize
 }
 
 // Unpark implements [Link].
@@ -228,8 +247,8 @@ func (r *Receiver) Remote() *Remote { return &r.remote }
 func (r *Receiver) Descriptors() (fds []int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, g := range r.generations {
-		fds = append(fds, g.descriptors()...)
+	for s := range r.eachSocket {
+		fds = append(fds, s.Descriptor())
 	}
 	return fds
 }
@@ -238,23 +257,30 @@ func (r *Receiver) Descriptors() (fds []int) {
 func (r *Receiver) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.closeAll()
+}
+
+func (r *Receiver) closeAll() {
 	for _, g := range r.generations {
 		g.close()
 	}
 	r.generations = nil
 }
 
-func (g *generation) descriptors() (fds []int) {
-	for _, s := range g.streams {
-		if s != nil {
-			fds = append(fds, int(s.socket))
+func (r *Receiver) eachSocket(yield func(network.Socket) bool) {
+	for _, g := range r.generations {
+		for _, s := range g.streams {
+			if s != nil && !yield(s.socket) {
+				return
+			}
 		}
 	}
-	return fds
 }
 
 func (g *generation) close() {
-	for _, fd := range g.descriptors() {
-		socket(fd).Close()
+	for _, s := range g.streams {
+		if s != nil {
+			s.socket.Close()
+		}
 	}
 }

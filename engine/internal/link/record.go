@@ -52,7 +52,7 @@ func sealedSize(length int) int { return length + seal.Overhead*min(length, 1) }
 func (p prefix) bodyAt() int { return prefixSize + sealedSize(p.head) }
 func (p prefix) size() int   { return p.bodyAt() + sealedSize(p.body) }
 
-// buffer holds a record. It has room for a body of a power of two.
+// buffer holds one or more records. It has room for a body of a power of two.
 type buffer struct {
 	bytes []byte
 	class int
@@ -60,13 +60,13 @@ type buffer struct {
 
 var buffers [18]sync.Pool // by the power
 
-func newBuffer(p prefix) *buffer {
-	class := bits.Len(uint(max(p.body, 128) - 1))
+func newBuffer(size int) *buffer {
+	class := bits.Len(uint(max(size-maxOverhead, 128) - 1))
 	b, found := buffers[class].Get().(*buffer)
 	if !found {
 		b = &buffer{make([]byte, 1<<class+maxOverhead), class}
 	}
-	b.bytes = b.bytes[:p.size()]
+	b.bytes = b.bytes[:size]
 	return b
 }
 

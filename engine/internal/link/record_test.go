@@ -2,19 +2,22 @@ package link
 
 import (
 	"bytes"
+	"errors"
 	"io"
+	"os"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/seal"
 	"silvic-net/engine/internal/wire"
 )
 
 func sealAll(secret seal.Secret, payloads ...[]byte) (records [][]byte) {
-	s := &Sender{cipher: secret.Cipher(), up: 1, backlog: backlog{budget: new(Budget)}}
+	s := &Sender{grown: true, cipher: secret.Cipher(), up: 1, backlog: backlog{budget: new(Budget)}}
 	for _, payload := range payloads {
 		s.sealNext(make([]byte, wire.HeaderSize), payload)
 		records = append(records, slices.Clone(s.unsent))
@@ -28,7 +31,11 @@ func openAll(t *testing.T, secret seal.Secret, stream []byte, payloads ...[]byte
 	require.NoError(t, err)
 	_, _ = unix.Write(fds[0], stream)
 	require.NoError(t, unix.Close(fds[0]))
-	r := &Receiver{cipher: secret.Cipher(), generations: []*generation{{streams: [wire.MaxStreams]*incoming{{socket: socket(fds[1])}}}}}
+	file := os.NewFile(uintptr(fds[1]), "")
+	socket, err := network.Detach(file)
+	require.NoError(t, errors.Join(err, file.Close()))
+	r := &Receiver{cipher: secret.Cipher(), generations: []*generation{{streams: [wire.MaxStreams]*incoming{{socket: socket}}}}}
+	r.upkeep.Gone = func() bool { return true }
 	defer r.Close()
 	for _, payload := range payloads {
 		got := make([]byte, len(payload))

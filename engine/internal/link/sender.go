@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/seal"
 	"silvic-net/engine/internal/wire"
 )
@@ -21,8 +22,7 @@ const (
 	growAt = 32 << 10
 )
 
-// Upkeep is what the two ends of a link between hosts need of their group. No function may block. One that is nil
-// stands for something that this end cannot do.
+// Upkeep is what the two ends of a link between hosts need of their group. No function may block. A receiver needs only the first two.
 type Upkeep struct {
 	Wake   func()      // has the link's user look at it again
 	Gone   func() bool // whether the peer is known to have left the group, so that no repair will come
@@ -37,15 +37,16 @@ type Sender struct {
 	remote Remote
 	upkeep Upkeep
 
-	mu      sync.Mutex
-	cipher  *seal.Cipher
-	message message
-	streams [wire.MaxStreams]socket
-	up      uint32 // a bit for each stream that is; none during a repair
-	turn    int    // the stream of the next record
-	stripe  int    // the most of the current frame that goes in one record
-	grown   bool
-	err     error
+	mu         sync.Mutex
+	cipher     *seal.Cipher
+	streams    [wire.MaxStreams]network.Socket
+	up         uint32 // a bit for each stream that is; none during a repair
+	turn       int    // the stream of the next record
+	stripe     int    // the most of the current frame that goes in one record
+	grown      bool
+	generation uint32
+	cause      error // of the latest repair
+	err        error
 
 	unsent   []byte // of the newest record
 	unsentOn int
@@ -55,24 +56,25 @@ type Sender struct {
 }
 
 // NewSender makes a link of a connection's socket. The caller still closes the connection.
-func NewSender(conn *net.TCPConn, remote Remote, secret seal.Secret, upkeep Upkeep) (*Sender, error) {
-	s := &Sender{remote: remote, upkeep: upkeep, cipher: secret.Cipher(), backlog: backlog{budget: upkeep.Budget}}
-	return s, s.add(0, conn)
+func NewSender(conn network.Conn, generation uint32, remote Remote, secret seal.Secret, upkeep Upkeep) (*Sender, error) {
+	s := &Sender{remote: remote, upkeep: upkeep, generation: generation, cipher: secret.Cipher(), backlog: backlog{budget: upkeep.Budget}}
+	upkeep.Budget.enrol(s)
+	return s, s.addStream(0, conn)
 }
 
-func (s *Sender) add(index int, conn *net.TCPConn) (err error) {
-	if s.streams[index], err = detach(conn); err != nil {
+func (s *Sender) addStream(index int, conn network.Conn) (err error) {
+	if s.streams[index], err = conn.Detach(); err != nil {
 		return err
 	}
 	s.up |= 1 << index
 	// The less that waits in the kernel, the more often the backlog covers all that a reset destroys.
 	for _, stream := range s.eachStream {
-		_ = unix.SetsockoptInt(int(stream), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxBacklog/2/bits.OnesCount32(s.up))
+		stream.LimitUnsent(maxBacklog / 2 / bits.OnesCount32(s.up))
 	}
 	return nil
 }
 
-func (s *Sender) eachStream(yield func(int, socket) bool) {
+func (s *Sender) eachStream(yield func(int, network.Socket) bool) {
 	for up := s.up; up != 0; up &= up - 1 {
 		if index := bits.TrailingZeros32(up); !yield(index, s.streams[index]) {
 			return
@@ -81,11 +83,11 @@ func (s *Sender) eachStream(yield func(int, socket) bool) {
 }
 
 // AddStream takes a further connection that the receiver has accepted. The caller still closes the connection.
-func (s *Sender) AddStream(at wire.Stream, conn *net.TCPConn) {
+func (s *Sender) AddStream(at wire.Stream, conn network.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if at.Generation == s.generation && s.up != 0 {
-		_ = s.add(int(at.Index), conn) // the link does without
+		_ = s.addStream(int(at.Index), conn) // the link does without
 	}
 }
 
@@ -97,9 +99,9 @@ func (s *Sender) Move(head, body []byte) (int, error) {
 		s.sealNext(head, body)
 	}
 	if len(s.unsent) > 0 && s.up != 0 {
-		if n, err := s.message.move(int(s.streams[s.unsentOn]), Outgoing, s.unsent, nil); err == nil {
+		if n, err := s.streams[s.unsentOn].Send(s.unsent, nil); err == nil {
 			s.unsent = s.unsent[n:]
-		} else if !wouldBlock(err) {
+		} else {
 			s.breakOff(err)
 		}
 	}
@@ -122,7 +124,7 @@ func (s *Sender) sealNext(head, body []byte) {
 	if len(head) > 0 {
 		streams := bits.OnesCount32(s.up)
 		s.stripe = min(max((len(body)+streams-1)/streams, minStripe), maxBody)
-		if len(body) >= growAt && !s.grown && s.upkeep.Grow != nil {
+		if len(body) >= growAt && !s.grown {
 			s.grown = true
 			s.upkeep.Grow(s.generation)
 		}
@@ -132,7 +134,7 @@ func (s *Sender) sealNext(head, body []byte) {
 		s.turn = (s.turn + 1 + bits.TrailingZeros32(bits.RotateLeft32(s.up, -s.turn-1))) % wire.MaxStreams
 	}
 	p, number := prefix{len(body), len(head), s.turn, uint32(s.end)}, s.end
-	record := s.newRecord(p).bytes
+	record, grew := s.add(p.size())
 	p.put(record)
 	if len(head) > 0 {
 		s.cipher.Seal(record[:prefixSize], head, 2*number, record[:contextSize])
@@ -140,7 +142,9 @@ func (s *Sender) sealNext(head, body []byte) {
 	if len(body) > 0 {
 		s.cipher.Seal(record[:p.bodyAt()], body, 2*number+1, record[:contextSize])
 	}
-	s.unsent, s.carries = record, len(head)+len(body)
+	if s.unsent, s.carries = record, len(head)+len(body); grew {
+		s.budget.enforce(s)
+	}
 }
 
 // Park implements [Link].
@@ -150,7 +154,7 @@ func (s *Sender) Park() (unix.PollFd, bool) {
 	if s.up == 0 {
 		return unix.PollFd{Fd: -1}, s.err != nil
 	}
-	return unix.PollFd{Fd: int32(s.streams[s.unsentOn]), Events: unix.POLLOUT}, len(s.unsent) == 0
+	return unix.PollFd{Fd: int32(s.streams[s.unsentOn].Descriptor()), Events: unix.POLLOUT}, len(s.unsent) == 0
 }
 
 // Unpark implements [Link].
@@ -164,7 +168,7 @@ func (s *Sender) Descriptors() (fds []int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, stream := range s.eachStream {
-		fds = append(fds, int(stream))
+		fds = append(fds, stream.Descriptor())
 	}
 	return fds
 }

@@ -6,6 +6,8 @@ import (
 	"net"
 
 	"golang.org/x/sys/unix"
+
+	"silvic-net/engine/internal/network"
 )
 
 // The sizes that a queue may have.
@@ -45,18 +47,17 @@ func (m Memory) Close() { _ = unix.Munmap(m) }
 
 // shared is a queue in shared memory. Its socket wakes an end that sleeps, and reveals one that has died.
 type shared struct {
-	socket
+	socket network.Socket
 	queue
 	memory  Memory
 	gone    bool
-	message message
 	wakeups [64]byte
 }
 
 // NewShared makes a link of a queue's memory, which it takes over, and a socket to the other end. The caller still
 // closes the connection.
 func NewShared(conn *net.UnixConn, memory Memory, direction Direction) (Link, error) {
-	s, err := detach(conn)
+	s, err := network.Detach(conn)
 	if err != nil {
 		memory.Close()
 		return nil, err
@@ -107,21 +108,23 @@ func (s *shared) explain(moved int, err error) error {
 
 func (s *shared) wake() {
 	if s.mustWake() {
-		_, _ = s.message.move(int(s.socket), Outgoing, s.wakeups[:1], nil)
+		_, _ = s.socket.Send(s.wakeups[:1], nil)
 	}
 }
 
 func (s *shared) Park() (unix.PollFd, bool) {
-	return unix.PollFd{Fd: int32(s.socket), Events: unix.POLLIN}, !s.prepareSleep()
+	return unix.PollFd{Fd: int32(s.socket.Descriptor()), Events: unix.POLLIN}, !s.prepareSleep()
 }
 
 func (s *shared) Unpark(polled bool) {
 	s.endSleep()
 	if polled {
-		n, err := s.message.move(int(s.socket), Incoming, s.wakeups[:], nil)
-		s.gone = n <= 0 && !wouldBlock(err)
+		_, err := s.socket.Receive(s.wakeups[:], nil)
+		s.gone = err != nil
 	}
 }
+
+func (s *shared) Descriptors() []int { return []int{s.socket.Descriptor()} }
 
 func (s *shared) Close() {
 	s.socket.Close()

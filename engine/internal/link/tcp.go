@@ -1,10 +1,9 @@
 package link
 
 import (
-	"io"
-	"net"
-
 	"golang.org/x/sys/unix"
+
+	"silvic-net/engine/internal/network"
 )
 
 // On a one-way socket, no data carries the acknowledgements back, so the kernel sends a bare one for each small
@@ -24,48 +23,43 @@ const maxMove = 1 << 30
 
 // tcp is a link within a host.
 type tcp struct {
-	socket
+	socket        network.Socket
 	direction     Direction
-	message       message
 	buffer, ahead []byte // ahead is the part of buffer that has been read, and not yet passed on
 	acks          acks
 }
 
-// NewTCP makes a link of a connection's socket. The caller still closes the connection.
-func NewTCP(conn *net.TCPConn, direction Direction) (Link, error) {
-	s, err := detach(conn)
-	if err != nil {
-		return nil, err
-	}
-	return &tcp{socket: s, direction: direction}, nil
+// NewTCP makes a link of a socket, which it takes over.
+func NewTCP(socket network.Socket, direction Direction) Link {
+	return &tcp{socket: socket, direction: direction}
 }
 
-func (t *tcp) Remote() *Remote { return nil }
+func (t *tcp) Descriptors() []int { return []int{t.socket.Descriptor()} }
+func (t *tcp) Close()             { t.socket.Close() }
+func (t *tcp) Remote() *Remote    { return nil }
 
 func (t *tcp) Move(head, body []byte) (int, error) {
+	if body = body[:min(len(body), maxMove)]; t.direction == Outgoing {
+		return t.socket.Send(head, body)
+	}
 	if len(t.ahead) > 0 {
 		n := copy(head, t.ahead)
 		n += copy(body, t.ahead[n:])
 		t.ahead = t.ahead[n:]
 		return n, nil
 	}
-	readsAhead := t.direction == Incoming && len(body) == 0
+	readsAhead := len(body) == 0
 	if readsAhead {
 		if t.buffer == nil {
 			t.buffer = make([]byte, readAhead)
 		}
 		body = t.buffer
 	}
-	n, err := t.message.move(int(t.socket), t.direction, head, body[:min(len(body), maxMove)])
-	switch {
-	case wouldBlock(err):
-		return 0, nil
-	case err != nil:
+	n, err := t.socket.Receive(head, body)
+	if n == 0 {
 		return 0, err
-	case n == 0:
-		return 0, io.EOF
 	}
-	if t.direction == Incoming && len(head) > 0 && (n < smallRemoteFrame || len(body) < smallFrame) {
+	if len(head) > 0 && (n < smallRemoteFrame || len(body) < smallFrame) {
 		t.acks.count(t.socket)
 	}
 	if readsAhead && n > len(head) {
@@ -77,26 +71,26 @@ func (t *tcp) Move(head, body []byte) (int, error) {
 // acks counts the small frames that have been read since the last acknowledgement that this end asked for.
 type acks int
 
-func (a *acks) count(s socket) {
+func (a *acks) count(s network.Socket) {
 	if *a++; *a == framesPerAck {
 		a.flush(s)
 	}
 }
 
 // flush comes before a sleep too, since the sender's congestion window may be waiting for it.
-func (a *acks) flush(s socket) {
+func (a *acks) flush(s network.Socket) {
 	if *a > 0 {
 		*a = 0
-		acknowledgeThenDelay(int(s))
+		s.Acknowledge()
 	}
 }
 
 func (t *tcp) Park() (unix.PollFd, bool) {
 	if t.direction == Outgoing {
-		return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLOUT}, false
+		return unix.PollFd{Fd: int32(t.socket.Descriptor()), Events: unix.POLLOUT}, false
 	}
 	t.acks.flush(t.socket)
-	return unix.PollFd{Fd: int32(t.socket), Events: unix.POLLIN}, len(t.ahead) > 0
+	return unix.PollFd{Fd: int32(t.socket.Descriptor()), Events: unix.POLLIN}, len(t.ahead) > 0
 }
 
 func (t *tcp) Unpark(bool) {}

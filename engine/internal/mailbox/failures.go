@@ -27,17 +27,16 @@ func (b *Mailbox) linkFailed(p *peer, record *error, err error) {
 	b.troubled.Store(true)
 	switch e := err.(type) {
 	case link.DamagedError:
-		b.halt(failure.Damaged(p.rank, b.rank, e))
+		b.halt(judge.Damaged{Peer: p.rank, What: e})
 	case frame.MalformedError:
-		b.halt(failure.MalformedInMessages(p.rank, b.rank, e))
+		b.halt(judge.Malformed{Subject: judge.Message, Peer: p.rank, What: e})
 	}
 }
 
-// halt ends the group over something that this rank has seen for itself.
-func (b *Mailbox) halt(notice wire.Notice) {
+// halt stops all messages over something that this rank has seen for itself, and tells the judge.
+func (b *Mailbox) halt(event judge.Event) {
 	b.halted = true
-	notice.Turn, _ = b.Watch.Unfinished()
-	b.Watch.Post(notice)
+	b.Watch.Report(event)
 }
 
 // MissedError fails a receive that nobody waits for, whose senders have all closed their groups. The group goes on.
@@ -86,21 +85,17 @@ func (b *Mailbox) reportStranded() {
 	var next *request
 	for r := b.unfinished.next; r != &b.unfinished && !b.halted && !b.lane.Suspended(); r = next {
 		switch next = r.next; {
+		case r.peer == wire.Nobody && alone && r.standing():
+			b.failAlone(r)
 		case r.peer == wire.Nobody && alone:
-			if notice := failure.NoSenders(len(b.peers), b.rank, r.tag); r.standing() {
-				b.failAlone(r, notice)
-			} else {
-				b.halt(notice)
-			}
+			b.halt(judge.NoSenders{Tag: r.tag})
 		case r.peer == wire.Nobody || r.peer == b.rank:
 		case r.sends:
 			b.reportBroken(r, b.cannotSend(b.peers[r.peer]))
 		case r.matched || r.line.timer.Awaited():
 			b.reportBroken(r, b.cannotReceive(r.peer))
 		case r.standing() && b.cannotReceive(r.peer) != nil:
-			if notice, left := b.Watch.Left(r.peer); left {
-				b.failAlone(r, failure.Missed(notice, failure.Waiting(b.waitOf(r.line))))
-			}
+			b.failAlone(r)
 		}
 	}
 }
@@ -110,14 +105,16 @@ func (r *request) standing() bool {
 	return !r.line.timer.Awaited() && !r.line.receives.Empty() && r.line.receives.Front().request == r
 }
 
-func (b *Mailbox) failAlone(r *request, notice wire.Notice) {
-	r.line.receives.Pop()
-	b.finish(r, &MissedError{notice})
+func (b *Mailbox) failAlone(r *request) {
+	if notice, missed := b.Watch.Missed(b.waitOf(r.line)); missed {
+		r.line.receives.Pop()
+		b.finish(r, &MissedError{notice})
+	}
 }
 
 func (b *Mailbox) reportBroken(r *request, cause error) {
 	if cause != nil {
 		b.lane.Suspend(&r.line.timer)
-		b.Watch.Broken(judge.Message, r.peer, cause)
+		b.Watch.Report(judge.Broken{Subject: judge.Message, Peer: r.peer, Cause: cause})
 	}
 }

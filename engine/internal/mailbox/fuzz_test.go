@@ -15,6 +15,7 @@ import (
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/history"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
@@ -74,7 +75,7 @@ func FuzzMessageFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		w := watch.Start(watch.Config{Roster: make(watch.Roster, 2), Heartbeat: time.Minute, Log: slog.Default(), Alarm: func(wire.Notice) {}})
 		defer w.Close()
-		d, err := driver.New()
+		d, err := driver.New(network.Kernel{})
 		require.NoError(t, err)
 		execute.NewQueue(d.Collectives, new(execute.Runner))
 		b := New(d.Messages, 0, 2, nil)
@@ -88,7 +89,7 @@ func FuzzMessageFrames(f *testing.F) {
 		require.NoError(t, b.Submit(2, nil, &Message{Peer: 1, Tag: 7, Data: got}, func(_ int, err error) { received = err == nil }))
 		for b.pass() {
 		}
-		if fault := w.Fault(); fault != nil {
+		if fault, failed := w.Pending(); failed {
 			require.NotContains(t, failure.Roster(nil).Sentence(fault.Facts...), "internal error")
 		}
 		held := 0

@@ -200,7 +200,7 @@ func (b *Mailbox) post(x *Exchange, send, receive *Message) (err error) {
 	}
 	defer b.Watch.RecoverPanic()
 	// A send could succeed without its receiver, and must not where the group has ended or that rank has left.
-	if send != nil && !b.halted && b.Watch.Fault() == nil && !b.left[send.Peer].Load() {
+	if send != nil && !b.halted && !b.Watch.HasFault() && !b.left[send.Peer].Load() {
 		b.startSend(&x.send)
 	}
 	b.record(&x.send, 0)
@@ -228,7 +228,7 @@ func (b *Mailbox) record(r *request, now time.Duration) {
 			role = history.Send
 		}
 		if r.started = now; now == 0 {
-			r.started = watch.Monotonic()
+			r.started = b.Watch.Elapsed()
 		}
 		r.entry = b.History.Add(role, &head, r.peer, r.started, history.AllAlong, 0)
 	}
@@ -259,13 +259,13 @@ func (b *Mailbox) count(r *request, change int) {
 
 // startMoving ends the wait of an offer, or of its receive.
 func (b *Mailbox) startMoving(r *request) {
-	r.moving = watch.Monotonic()
+	r.moving = b.Watch.Elapsed()
 	b.record(r, r.moving)
 	b.History.Update(r.entry, r.moving-r.started, 0)
 }
 
 func (b *Mailbox) finish(r *request, err error) {
-	x, now := r.exchange, watch.Monotonic()
+	x, now := r.exchange, b.Watch.Elapsed()
 	b.record(r, now)
 	if waiting := cmp.Or(r.moving, now) - r.started; err == nil {
 		b.History.Update(r.entry, waiting, now)

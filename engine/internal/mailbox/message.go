@@ -71,7 +71,7 @@ type request struct {
 	unsent   int    // bytes of an offer
 
 	entry           uint64        // in the history
-	started, moving time.Duration // by watch.Monotonic; the second is when the pieces of an offer began, or 0
+	started, moving time.Duration // by the watch's stopwatch; the second is when the pieces of an offer began, or 0
 }
 
 // Exchange is a send, a receive or one of each, from their start until both are over.

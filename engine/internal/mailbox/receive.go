@@ -7,6 +7,7 @@ import (
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/fifo"
 	"silvic-net/engine/internal/frame"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
@@ -35,7 +36,7 @@ type inbox struct {
 // pair gives a message to the receive that it matches, or halts if they disagree.
 func (b *Mailbox) pair(p *peer, a *arrival, r *request) {
 	if !a.contents.fits(r.contents) {
-		b.halt(failure.MessageMismatch(p.rank, a.contents.head(a.tag), b.rank, r.contents.head(r.tag), r.peer))
+		b.halt(judge.Misfit{Sender: p.rank, Sent: a.contents.head(a.tag), Awaited: r.contents.head(r.tag), Source: r.peer})
 		return
 	}
 	if r.allocate != nil && !b.makeRoom(p, r, a.contents.length()) {
@@ -59,12 +60,12 @@ func (b *Mailbox) pair(p *peer, a *arrival, r *request) {
 // makeRoom gets the memory for an object, or halts.
 func (b *Mailbox) makeRoom(p *peer, r *request, length int) bool {
 	if int64(length) > b.MaxObject {
-		b.halt(failure.ObjectTooLarge(p.rank, b.rank, length, b.MaxObject))
+		b.halt(judge.OverLimit{Facts: failure.ObjectTooLarge(p.rank, b.rank, length, b.MaxObject)})
 		return false
 	}
 	memory, err := r.allocate(length)
 	if err != nil {
-		b.halt(failure.NoMemoryForObject(b.rank, length, err))
+		b.halt(judge.NoMemory{For: "an object", Size: length, Err: err})
 		return false
 	}
 	r.data = memory[:length]

@@ -35,7 +35,7 @@ func (b *Mailbox) Advance(focus *driver.Op) (moved bool) {
 // Block implements [driver.Work].
 func (b *Mailbox) Block(sleeper *wait.Sleeper) (doomed bool) {
 	if b.open > 0 && b.troubled.Load() {
-		if b.Watch.Fault() != nil {
+		if b.Watch.HasFault() {
 			b.halted = true
 			return true
 		}

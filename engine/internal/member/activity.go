@@ -7,19 +7,23 @@ import (
 
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
-	"silvic-net/engine/internal/watch"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wire"
 )
 
 // groupFailure is the end of one of this process's groups.
 type groupFailure struct {
 	group wire.GroupID
-	at    time.Duration // by watch.Monotonic
-	quote wire.Fact     // in words, since the ranks of another group lack this one's roster
+	at    time.Time
+	quote wire.Fact // in words, since the ranks of another group lack this one's roster
 }
 
-// lastFailure explains a rank that leaves a healthy group, or is late in it, because it met a fault in another.
-var lastFailure atomic.Pointer[groupFailure]
+// Process is what the groups of one process share.
+type Process struct {
+	Network network.Network
+	// lastFailure explains a rank that leaves a healthy group, or is late in it, because it met a fault in another.
+	lastFailure atomic.Pointer[groupFailure]
+}
 
 func (m *Member) noteFailure(notice wire.Notice) {
 	if notice.Departure == wire.Left || !m.formed.Load() {
@@ -30,12 +34,12 @@ func (m *Member) noteFailure(notice wire.Notice) {
 	if i := slices.IndexFunc(notice.Facts, failure.OtherGroupFailed.Is); i >= 0 {
 		quote = notice.Facts[i]
 	}
-	lastFailure.Store(&groupFailure{m.id, watch.Monotonic(), quote})
+	m.process.lastFailure.Store(&groupFailure{m.id, time.Now(), quote})
 }
 
 // otherFailure quotes the failure of another group, if one has come since this rank's last call here.
 func (m *Member) otherFailure() []wire.Fact {
-	if f := lastFailure.Load(); f != nil && f.group != m.id && f.at > m.watch.LastFinished() {
+	if f := m.process.lastFailure.Load(); f != nil && f.group != m.id && f.at.After(m.watch.FinishedAt()) {
 		return []wire.Fact{f.quote}
 	}
 	return nil

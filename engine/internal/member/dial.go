@@ -10,7 +10,6 @@ import (
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/rendezvous"
-	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -33,7 +32,7 @@ func (m *Member) dialOnDemand(peer int, purpose wire.Purpose) {
 		case fault.Peer == m.Rank:
 			m.reportFault(fault)
 		default:
-			m.watch.Unreachable(within, append(fault.Facts, failure.NeighboursHint.With()))
+			m.watch.Report(judge.Unreachable{Waited: within, Facts: append(fault.Facts, failure.NeighboursHint.With())})
 		}
 	})
 }
@@ -47,8 +46,8 @@ func (m *Member) dialForWatch(dial judge.Dial) {
 		if dial.Probe {
 			purpose = wire.Probe
 		}
-		if refused, err := m.endpoint.Reach(ctx, dial.Rank, purpose); life.Err() == nil {
-			m.watch.Dialled(dial, refused, err)
+		if gone, err := m.endpoint.Reach(ctx, dial.Rank, purpose); life.Err() == nil {
+			m.watch.Report(judge.Dialled{Dial: dial, Err: err, Gone: gone})
 		}
 	})
 }
@@ -59,7 +58,7 @@ const checkEvery = 200 * time.Millisecond
 // tick runs on the watch's timer, which wakes a few times a second in any case.
 func (m *Member) tick() {
 	m.Driver.Tick()
-	if now := watch.Monotonic(); now >= m.nextCheck {
+	if now := m.watch.Elapsed(); now >= m.nextCheck {
 		m.nextCheck = now + checkEvery
 		for _, l := range m.allLinks {
 			if sender, ok := l.(*link.Sender); ok {
@@ -70,5 +69,5 @@ func (m *Member) tick() {
 }
 
 func (m *Member) reportFault(fault *rendezvous.Fault) {
-	m.post(failure.New(wire.Rendezvous, fault.Peer, fault.Facts...))
+	m.watch.Report(judge.CannotConnect{Peer: fault.Peer, Facts: fault.Facts})
 }

@@ -1,8 +1,15 @@
 package member
 
 import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
 	"silvic-net/engine/internal/driver"
 	"silvic-net/engine/internal/failure"
+	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/link"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -14,47 +21,91 @@ type Ending struct {
 
 func (e *Ending) Error() string { return failure.Roster(nil).Sentence(e.Notice.Facts...) }
 
+// Abort ends the group on every rank, in this rank's name.
+func (m *Member) Abort(reason string) {
+	m.watch.Report(judge.Aborted{Reason: reason})
+	_ = m.Driver.Stop()
+}
+
+// Leave ends this rank's part at once. Calls that it has completed still complete on the others, as long as the kernel can
+// deliver their bytes: after a Flush, it has. The others' messages go on.
+func (m *Member) Leave() {
+	m.Mailbox.LogUnreceived()
+	m.watch.Report(judge.Closed{Why: m.otherFailure()})
+	_ = m.Driver.Stop()
+}
+
+// flushAfterFault is how long a flush may go without progress in a group that has failed.
+const flushAfterFault = time.Second
+
+// Flush returns a channel that is closed once all that has been sent to other hosts has arrived. It gives up when nothing
+// more has for the timeout, or when the group ends. A rank that is in a collective will not complete it, and waits for nothing.
+func (m *Member) Flush() <-chan struct{} {
+	done, isInCall := make(chan struct{}), m.watch.Position().Inside
+	ctx, cancel := context.WithCancel(context.Background())
+	var flushes sync.WaitGroup
+	var movedAt atomic.Int64
+	onProgress := func() { movedAt.Store(int64(m.watch.Now())) }
+	onProgress()
+	for purpose, table := range m.tables() {
+		for peer, l := range table.All {
+			switch l := l.(type) {
+			case *link.Receiver:
+				l.Acknowledge() // the peer may be flushing too
+			case *link.Sender:
+				if !isInCall {
+					flushes.Go(func() { m.endpoint.Flush(ctx, peer, purpose, l, onProgress) })
+				}
+			}
+		}
+	}
+	go func() { flushes.Wait(); cancel(); close(done) }()
+	go func() {
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case <-m.ended:
+				cancel()
+			case <-time.After(checkEvery):
+			}
+			if still := m.watch.Now() - time.Duration(movedAt.Load()); still >= m.Driver.Timeout() || still >= flushAfterFault && m.watch.HasFault() {
+				cancel()
+			}
+		}
+	}()
+	return done
+}
+
 // end is the driver's End.
 func (m *Member) end(failed *driver.Lane) error {
+	close(m.ended)
 	number, made := m.Queue.Unfinished()
-	if failed == m.Driver.Messages {
-		m.post(*m.watch.Fault()) // which may have spared the call in progress, and this rank will now not complete it
+	doomed := judge.NoSubject
+	if failed != nil {
+		doomed = failed.Subject()
 		failed.Lock()
-		if failed.Awaited() || !made {
+		if doomed == judge.Message && (failed.Awaited() || !made) {
 			number = 0
 		}
 		failed.Unlock()
 	}
-	ending := &Ending{m.cause(failed == m.Driver.Collectives), number}
+	ending := &Ending{m.watch.End(doomed), number}
 	m.family.leave(m)
 	m.noteFailure(ending.Notice)
 	m.release()
 	return ending
 }
 
-// cause picks the notice that ends the group here.
-func (m *Member) cause(inCollective bool) wire.Notice {
-	if fault := m.watch.Fault(); fault != nil && !inCollective {
-		return *fault
-	}
-	notice, _ := m.watch.Pending()
-	if notice.Departure == wire.Left && inCollective && notice.Culprit != m.Rank {
-		// This rank goes too, because it missed that one. Whoever awaits a message from here must learn why.
-		notice.Departure = wire.Stayed
-		m.watch.Post(notice)
-	}
-	return notice
-}
-
 func (m *Member) release() {
+	m.watch.Part() // which may need the endpoint to make a connection again
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	m.released = true
+	m.noteTransports()
+	m.mu.Unlock()
 	if m.endpoint != nil {
 		m.endpoint.Close()
 	}
 	m.watch.Close()
-	m.noteTransports()
 	m.Links.Close()
 	m.Mailbox.Links.Close()
 }

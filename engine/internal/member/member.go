@@ -28,15 +28,17 @@ type Member struct {
 	Links       *link.Table // of the collectives
 	History     *history.Log
 
+	process        *Process
 	config         rendezvous.Config
 	watch          *watch.Watch
 	formed         atomic.Bool
 	endpoint       *rendezvous.Endpoint // or nil, in a world of one
 	connectTimeout time.Duration
 	family         family
+	ended          chan struct{} // closed as the group begins to end
 	hosts          []int         // a number for each rank's host; nil in a world of one
 	id             wire.GroupID  // the same on all ranks, once the group has formed
-	nextCheck      time.Duration // by watch.Monotonic
+	nextCheck      time.Duration // by the watch's stopwatch
 	describe       atomic.Pointer[func(time.Duration) string]
 
 	mu         sync.Mutex
@@ -64,28 +66,8 @@ func (m *Member) Place() Place {
 // Roster has the ranks' addresses as errors show them.
 func (m *Member) Roster() failure.Roster { return m.config.Roster }
 
-// Abort ends the group on every rank, in this rank's name.
-func (m *Member) Abort(reason string) {
-	m.postAbort(reason)
-	m.Driver.Stop()
-}
-
-func (m *Member) postAbort(reason string) {
-	m.post(failure.Aborted(m.Rank, reason))
-}
-
-// post ends the group from the first call that this rank has not completed.
-func (m *Member) post(notice wire.Notice) {
-	notice.Turn, _ = m.watch.Unfinished()
-	m.watch.Post(notice)
-}
-
-// Leave ends this rank's part. Calls that it has completed still complete on the others, and their messages go on.
-func (m *Member) Leave() {
-	m.Mailbox.LogUnreceived()
-	_, lastCall := m.watch.Unfinished()
-	m.post(failure.Closed(m.Rank, lastCall, m.otherFailure()))
-	m.Driver.Stop()
+func (m *Member) tables() map[wire.Purpose]*link.Table {
+	return map[wire.Purpose]*link.Table{wire.Data: m.Links, wire.Messages: m.Mailbox.Links}
 }
 
 func (m *Member) allLinks(yield func(peer int, l link.Link) bool) {
@@ -111,7 +93,9 @@ func (m *Member) Descriptors() []int {
 func (m *Member) Transports() map[int]string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.noteTransports()
+	if !m.released {
+		m.noteTransports()
+	}
 	return maps.Clone(m.transports)
 }
 

@@ -30,53 +30,44 @@ const warnWithin = time.Second
 // setUp is a group that is forming. Its failures travel as notices, like any other.
 type setUp struct {
 	*Member
-	runner     *execute.Runner
-	topology   schedule.Topology
-	deadline   time.Time
-	leavesHost bool          // some link of the ring does
-	alarm      chan struct{} // holds a token once there is a new notice
+	runner   *execute.Runner
+	topology schedule.Topology
+	deadline time.Time
+	alarm    chan struct{} // holds a token once there is a new notice
 }
 
 // Join forms a group, or returns the notice that says why it did not form. It takes over the reservation.
-func Join(ctx context.Context, reservation *rendezvous.Reservation, config rendezvous.Config, within time.Duration) (*Member, wire.Notice) {
-	return join(ctx, reservation, config, within, func(*Member) {})
+func (p *Process) Join(ctx context.Context, reservation *rendezvous.Reservation, config rendezvous.Config, within time.Duration) (*Member, wire.Notice) {
+	return p.join(ctx, reservation, config, within, func(*Member) {})
 }
 
 // join calls onStart once the group can take notices.
-func join(ctx context.Context, reservation *rendezvous.Reservation, config rendezvous.Config, within time.Duration, onStart func(*Member)) (*Member, wire.Notice) {
+func (p *Process) join(ctx context.Context, reservation *rendezvous.Reservation, config rendezvous.Config, within time.Duration, onStart func(*Member)) (*Member, wire.Notice) {
 	s := &setUp{deadline: time.Now().Add(within), alarm: make(chan struct{}, 1)}
-	if err := s.equip(config); err != nil {
+	config.Network = p.Network
+	if err := s.equip(p, config); err != nil {
 		reservation.Close()
 		return nil, failure.New(wire.Rendezvous, config.Rank, failure.Quoted.With(rendezvous.Explain(err)))
 	}
 	s.connectTimeout = within
 	onStart(s.Member)
-	config.Links = map[wire.Purpose]*link.Table{wire.Data: s.Links, wire.Messages: s.Mailbox.Links, wire.MessagesBack: s.Mailbox.Links}
-	config.OnControl, config.OnFault, config.OnBroken, config.Gone = s.watch.Attach, s.reportFault, s.watch.LinkFailed, s.watch.Names
+	config.Links, config.OnControl, config.OnFault, config.Gone = s.tables(), s.watch.Attach, s.reportFault, s.watch.Names
+	config.OnBroken = func(peer int, cause error) { s.watch.Report(judge.Unrepaired{Peer: peer, Cause: cause}) }
 	switch {
 	case s.World == 1:
 		reservation.Close()
 	case reservation == nil:
-		s.postAbort("its parent group ended during the split")
+		s.watch.Report(judge.Aborted{Reason: "its parent group ended during the split"})
 	default:
-		s.endpoint = rendezvous.Open(reservation, config)
+		s.endpoint = rendezvous.New(reservation, config)
+		s.endpoint.Open()
 	}
-	stop := context.AfterFunc(ctx, func() { s.postAbort(context.Cause(ctx).Error()) })
+	stop := context.AfterFunc(ctx, func() { s.watch.Report(judge.Aborted{Reason: context.Cause(ctx).Error()}) })
 	formed := s.World == 1 || reservation != nil && s.form()
 	if stop(); !formed {
-		notice, _ := s.watch.Pending()
-		s.Driver.Stop()
-		return nil, notice
+		return nil, s.Driver.Stop().(*Ending).Notice
 	}
-	switch {
-	case s.endpoint == nil:
-	case !config.Settings.RingOnly:
-		s.watch.AllowDials(judge.AnyRank)
-	case s.leavesHost:
-		s.watch.AllowDials(judge.NextRank)
-	default: // it has no link to make or to repair
-		s.endpoint.Close()
-	}
+	s.watch.Report(judge.Formed{})
 	s.History.Clear() // of set-up's own calls
 	s.Queue.StartCounting()
 	s.formed.Store(true)
@@ -84,29 +75,32 @@ func join(ctx context.Context, reservation *rendezvous.Reservation, config rende
 }
 
 func homeOf(config rendezvous.Config) wait.Home {
+	if !config.Network.TimePassesBusy() {
+		return wait.Asleep()
+	}
 	return wait.NewHome(rendezvous.OnHost(config.Addresses[:config.Rank+1], config.Rank)-1, rendezvous.OnHost(config.Addresses, config.Rank))
 }
 
 // equip makes the parts that need no peer.
-func (s *setUp) equip(config rendezvous.Config) error {
+func (s *setUp) equip(p *Process, config rendezvous.Config) error {
 	memory, err := execute.MapScratch()
 	if err != nil {
 		return err
 	}
-	d, err := driver.New()
+	d, err := driver.New(p.Network)
 	if err != nil {
 		memory.Free()
 		return err
 	}
 	world, settings := len(config.Roster), config.Settings
 	s.topology = schedule.Topology{Rank: config.Rank, World: world, RingOnly: true}
-	s.Member = &Member{Rank: config.Rank, World: world, Driver: d, config: config, History: new(history.Log), transports: map[int]string{}}
-	s.family.children, s.family.faulted = map[*Member]bool{}, make(chan struct{})
+	s.Member = &Member{Rank: config.Rank, World: world, Driver: d, process: p, config: config, History: new(history.Log), transports: map[int]string{}}
+	s.family.children, s.ended = map[*Member]bool{}, make(chan struct{})
 	s.Links = link.NewTable(world, d.Collectives.Wake, func(peer int) { s.dialOnDemand(peer, wire.Data) })
 	s.Mailbox = mailbox.New(d.Messages, config.Rank, world, func(peer int) { s.dialOnDemand(peer, wire.Messages) })
 	s.watch = watch.Start(watch.Config{
 		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.dialForWatch, Activity: s.activity,
-		Alarm: s.onNotice, Tick: s.tick,
+		RingOnly: settings.RingOnly, Alarm: s.onNotice, Tick: s.tick,
 	})
 	s.Mailbox.Config = mailbox.Config{Watch: s.watch, History: s.History, RingOnly: settings.RingOnly, MaxObject: settings.MaxGatherBytes}
 	s.runner = execute.NewRunner(execute.Config{
@@ -137,16 +131,14 @@ func (s *setUp) form() bool {
 		s.warnOthers()
 		return false
 	}
-	own, all := ownFacts(s.endpoint.GroupID(), s.config.Addresses[s.Rank], s.Links.To(to[0])), make([]byte, s.World*factsSize)
+	own := ownFacts(s.endpoint.GroupID(), s.config.Addresses[s.Rank], s.Links.To(to[0]), s.endpoint.RouteTo(to[0]))
+	all := make([]byte, s.World*factsSize)
 	if !s.run(&call.Arguments{Kind: call.Connect, In: own[:], Out: all}) {
 		return false
 	}
-	var ids []wire.GroupID
-	var network schedule.Network
-	ids, s.hosts, network, s.topology.Shared, s.leavesHost = readFacts(all)
-	s.topology.Hosts = schedule.NewHosts(s.hosts, network)
-	s.id = ids[0]
-	s.endpoint.SetGroupIDs(ids)
+	ring := readFacts(all)
+	s.id, s.hosts, s.topology.Hosts, s.topology.Shared = ring.ids[0], ring.hosts, schedule.NewHosts(ring.hosts, ring.network), ring.allShared
+	s.endpoint.Learn(ring.ids, ring.routes)
 	s.topology.RingOnly = s.endpoint.Settings.RingOnly
 	s.runner.SetTopology(s.topology)
 	to, from = s.topology.Peers()
@@ -181,7 +173,7 @@ func (s *setUp) run(arguments *call.Arguments) bool {
 	return s.Queue.Do(arguments) == nil
 }
 
-// connect makes data links, and in the ring's own step the other connections with the neighbours, all at once.
+// connect makes data links, and in the ring's own step the control connections, all at once.
 func (s *setUp) connect(to, from []int, ring bool) bool {
 	// A dialer knows more of why a connection failed than its acceptor does, so it gives up first.
 	dialing, stopDialing := context.WithDeadlineCause(context.Background(), s.deadline, errConnectTimeout)
@@ -196,11 +188,9 @@ func (s *setUp) connect(to, from []int, ring bool) bool {
 	for _, peer := range from {
 		tasks.Go(func() { s.establish(awaiting, s.endpoint.Await, peer, wire.Data) })
 	}
-	for _, purpose := range s.neighbourPurposes() {
-		if ring {
-			tasks.Go(func() { s.establish(dialing, s.endpoint.Dial, to[0], purpose) })
-			tasks.Go(func() { s.establish(awaiting, s.endpoint.Await, from[0], purpose) })
-		}
+	if ring {
+		tasks.Go(func() { s.establish(dialing, s.endpoint.Dial, to[0], wire.Control) })
+		tasks.Go(func() { s.establish(awaiting, s.endpoint.Await, from[0], wire.Control) })
 	}
 	done := make(chan struct{})
 	go func() { tasks.Wait(); close(done) }()
@@ -227,23 +217,10 @@ func (s *setUp) connect(to, from []int, ring bool) bool {
 	}
 }
 
-// neighbourPurposes lists what a rank dials the next for, beside data. A plain ring may stop listening once it has
-// formed, so its links for messages cannot wait until they are needed.
-func (s *setUp) neighbourPurposes() []wire.Purpose {
-	switch {
-	case !s.config.Settings.RingOnly:
-		return []wire.Purpose{wire.Control}
-	case s.World == 2:
-		return []wire.Purpose{wire.Control, wire.Messages}
-	default:
-		return []wire.Purpose{wire.Control, wire.Messages, wire.MessagesBack}
-	}
-}
-
 func (s *setUp) establish(ctx context.Context, connect func(context.Context, int, wire.Purpose) error, peer int, purpose wire.Purpose) {
 	defer s.watch.RecoverPanic()
 	err := connect(ctx, peer, purpose)
-	if _, failed := s.watch.Pending(); err == nil || failed {
+	if err == nil {
 		return
 	}
 	fault, ok := errors.AsType[*rendezvous.Fault](err)

@@ -5,19 +5,14 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
-	"time"
 
 	"silvic-net/engine/internal/failure"
+	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/wire"
 )
-
-// formingGrace is how long a group may go on forming after its parent has failed. A rank that was interrupted will never
-// join it; but one that has joined may have aborted the parent, which must leave the new group alone.
-const formingGrace = 2 * time.Second
 
 // Ticket is what a rank tells all others in a split.
 type Ticket struct {
@@ -33,35 +28,25 @@ type family struct {
 
 	mu       sync.Mutex // taken after this group's watch's lock, and before a child's
 	children map[*Member]bool
-	faulted  chan struct{} // closed at the first fault
-	death    *wire.Notice  // the latest, or nil
+	notices  []wire.Notice // so far
 }
 
-// alarm passes the death of a rank on to the children.
+// alarm passes a notice on to the children.
 func (f *family) alarm(notice wire.Notice) {
-	if notice.Departure == wire.Left {
-		return
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	select {
-	case <-f.faulted:
-	default:
-		close(f.faulted)
-	}
-	if notice.Departure == wire.Died {
-		f.death = &notice
-		for child := range f.children {
-			child.inherit(notice)
-		}
+	f.notices = append(f.notices, notice)
+	for child := range f.children {
+		child.inherit(notice)
 	}
 }
 
 func (f *family) adopt(child *Member) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.children[child] = true; f.death != nil {
-		child.inherit(*f.death)
+	f.children[child] = true
+	for _, notice := range f.notices {
+		child.inherit(notice)
 	}
 }
 
@@ -73,16 +58,8 @@ func (f *family) leave(m *Member) {
 	}
 }
 
-// inherit ends the group over a notice of its parent's. One that spared the parent's call in progress spares this group's.
 func (m *Member) inherit(notice wire.Notice) {
-	notice.Culprit, notice.Facts = slices.Index(m.family.ranks, notice.Culprit), []wire.Fact{failure.InParent.With(m.family.parent.Roster().Sentence(notice.Facts...))}
-	if notice.Culprit != wire.Nobody {
-		notice.Facts = append(notice.Facts, failure.RankHere.With(notice.Culprit))
-	}
-	if notice.Turn > 0 {
-		notice.Turn = math.MaxUint64 // the watch lowers it to the next turn
-	}
-	m.watch.Post(notice)
+	m.watch.Report(judge.ParentFailed{Notice: notice, Roster: m.family.parent.Roster(), Ranks: m.family.ranks})
 }
 
 // Split forms a group of the ranks whose tickets have this one's color. share gives every rank's ticket to all. The
@@ -117,12 +94,9 @@ func (m *Member) Split(ctx context.Context, own Ticket, share func(own, all []by
 		config.Addresses, config.GroupIDs = append(config.Addresses, m.config.Addresses[rank]), append(config.GroupIDs, tickets[rank].ID)
 		config.Roster = append(config.Roster, m.labelInChild(rank))
 	}
-	formed := make(chan struct{})
-	defer close(formed)
-	child, notice := join(ctx, reservation, config, m.connectTimeout, func(child *Member) {
+	child, notice := m.process.join(ctx, reservation, config, m.connectTimeout, func(child *Member) {
 		child.family.parent, child.family.ranks = m, ranks
 		m.family.adopt(child)
-		go m.failIfStillForming(child, formed)
 	})
 	if child == nil {
 		if notice.Culprit >= 0 && notice.Culprit < len(ranks) {
@@ -143,19 +117,4 @@ func (m *Member) labelInChild(rank int) string {
 		label += fmt.Sprintf(", rank %d in its parent", rank)
 	}
 	return label
-}
-
-func (m *Member) failIfStillForming(child *Member, formed <-chan struct{}) {
-	select {
-	case <-formed:
-		return
-	case <-m.family.faulted:
-	}
-	select {
-	case <-formed:
-	case <-time.After(formingGrace):
-		fault := *m.watch.Fault()
-		fault.Turn = 0
-		child.inherit(fault)
-	}
 }

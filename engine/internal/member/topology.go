@@ -7,18 +7,20 @@ import (
 	"time"
 
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/rendezvous"
 	"silvic-net/engine/internal/schedule"
 	"silvic-net/engine/internal/wire"
 )
 
 // facts is what each rank tells all others at set-up: its group's id, a hash of the host in its own address, and
-// how it reaches the next rank.
+// how and by what route it reaches the next rank.
 type facts [factsSize]byte
 
 const (
 	hostAt    = len(wire.GroupID{})
 	reachAt   = hostAt + 8
-	factsSize = reachAt + 1
+	routeAt   = reachAt + 1
+	factsSize = routeAt + 1
 )
 
 // The ways to reach the next rank.
@@ -46,7 +48,7 @@ func reach(next link.Link) byte {
 	}
 }
 
-func ownFacts(id wire.GroupID, address string, next link.Link) (f facts) {
+func ownFacts(id wire.GroupID, address string, next link.Link, route rendezvous.Route) (f facts) {
 	host, _, _ := net.SplitHostPort(address)
 	if host == "localhost" || host == "::1" {
 		host = "127.0.0.1"
@@ -54,14 +56,25 @@ func ownFacts(id wire.GroupID, address string, next link.Link) (f facts) {
 	sum := sha256.Sum256([]byte(host))
 	copy(f[:], id[:])
 	copy(f[hostAt:reachAt], sum[:])
-	f[reachAt] = reach(next)
+	f[reachAt], f[routeAt] = reach(next), byte(route)
 	return f
+}
+
+// ring is what all ranks' facts say. Its lists go by rank.
+type ring struct {
+	ids       []wire.GroupID
+	hosts     []int
+	routes    []rendezvous.Route // from the rank before
+	network   schedule.Network
+	allShared bool
 }
 
 // readFacts works out which ranks share a host: those that advertise the same one, or share memory. Every rank
 // makes the same guess.
-func readFacts(all []byte) (ids []wire.GroupID, labels []int, network schedule.Network, allShared, anyRemote bool) {
+func readFacts(all []byte) ring {
 	var ranks []facts
+	var ids []wire.GroupID
+	var labels []int
 	firstOn := map[string]int{}
 	for f := range slices.Chunk(all, factsSize) {
 		host := string(f[hostAt:reachAt])
@@ -70,19 +83,20 @@ func readFacts(all []byte) (ids []wire.GroupID, labels []int, network schedule.N
 		}
 		ranks, ids, labels = append(ranks, facts(f)), append(ids, wire.GroupID(f)), append(labels, firstOn[host])
 	}
-	links := map[byte]int{}
+	links, routes := map[byte]int{}, make([]rendezvous.Route, len(ranks))
 	for rank, f := range ranks {
 		own, next := labels[rank], labels[(rank+1)%len(ranks)]
 		links[f[reachAt]]++
+		routes[(rank+1)%len(ranks)] = rendezvous.Route(f[routeAt])
 		for other := 0; other < len(labels) && own != next && f[reachAt] == byMemory; other++ {
 			if labels[other] == next {
 				labels[other] = own
 			}
 		}
 	}
-	network = schedule.Far
+	network := schedule.Far
 	if links[byNearNetwork] > links[byFarNetwork] {
 		network = schedule.Near
 	}
-	return ids, labels, network, links[byMemory] == len(ranks), links[byNearNetwork]+links[byFarNetwork] > 0
+	return ring{ids, labels, routes, network, links[byMemory] == len(ranks)}
 }

@@ -12,6 +12,7 @@ import (
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
@@ -23,8 +24,11 @@ func (e *Endpoint) accept(conn net.Conn, theirs wire.Hello, received []byte, onP
 	}
 	stop := context.AfterFunc(e.life, func() { _ = conn.Close() })
 	defer stop()
-	g, err := e.challenge(conn, theirs, received, onProof)
 	local, isLocal := conn.(*net.UnixConn)
+	if isLocal && network.CheckSameUser(local) != nil {
+		return false // a rank of another user falls back to TCP
+	}
+	g, err := e.challenge(conn, theirs, received, onProof)
 	switch {
 	case err != nil:
 	case isLocal && e.Links[theirs.Purpose] == nil:
@@ -32,7 +36,7 @@ func (e *Endpoint) accept(conn net.Conn, theirs wire.Hello, received []byte, onP
 	case isLocal:
 		err = e.acceptMemory(local, theirs)
 	default:
-		kept, err = e.acceptTCP(conn.(*net.TCPConn), g)
+		kept, err = e.acceptTCP(conn.(network.Conn), g)
 	}
 	if fault, ok := errors.AsType[*Fault](err); ok {
 		e.OnFault(fault)
@@ -43,7 +47,7 @@ func (e *Endpoint) accept(conn net.Conn, theirs wire.Hello, received []byte, onP
 	return kept
 }
 
-func (e *Endpoint) acceptTCP(conn *net.TCPConn, g greeting) (kept bool, err error) {
+func (e *Endpoint) acceptTCP(conn network.Conn, g greeting) (kept bool, err error) {
 	start := time.Now()
 	if err := awaitCommit(conn); err != nil {
 		return false, err
@@ -51,49 +55,64 @@ func (e *Endpoint) acceptTCP(conn *net.TCPConn, g greeting) (kept bool, err erro
 	g.noteRoundTrip(start)
 	switch e.keepAlive(conn); {
 	case e.Links[g.Purpose] == nil:
-		err := e.attachControl(conn, g, g.Purpose, link.Incoming)
+		e.attachControl(conn, g, g.Purpose, link.Incoming)
 		e.arrive(g.From, g.Purpose)
-		return err == nil, err
-	case g.Stream != wire.Stream{}:
+		return true, nil
+	case g.Stream.Role != wire.Opens:
 		e.acceptStream(conn, g)
 		return false, nil
 	}
-	l, err := e.newLink(conn, g, g.Purpose, !directionOf(g.Purpose))
+	e.opening.Lock() // two attempts at one link may arrive at once
+	defer e.opening.Unlock()
+	if receiver := e.receiverFor(g.Hello); receiver != nil {
+		if receiver.Reopen(conn, g.Stream.Generation, g.secret) {
+			_ = commit(conn) // if this fails, the sender dials yet again
+		}
+		return false, nil
+	}
+	l, err := e.newLink(conn, g, g.Purpose, link.Incoming, g.Stream.Generation)
 	if err != nil {
 		return false, e.ownFault(err)
 	}
 	return false, e.deliver(conn, g.Hello, l)
 }
 
-func (e *Endpoint) attachControl(conn *net.TCPConn, g greeting, purpose wire.Purpose, end link.Direction) error {
-	c := watch.Control{Rank: g.From, Side: judge.Next, Conn: conn, Heartbeat: g.Heartbeat, Tunnelled: g.remote != nil && g.remote.Tunnelled}
+func (e *Endpoint) attachControl(conn network.Conn, g greeting, purpose wire.Purpose, end link.Direction) {
+	c := watch.Control{Neighbour: judge.Neighbour{Rank: g.From, Side: judge.Next, Heartbeat: g.Heartbeat}, Conn: conn, IsDirect: g.isDirect}
+	if g.remote != nil {
+		c.RoundTrip = g.remote.RoundTrip
+	}
 	if c.Out, c.In = g.secret.Derive("dialer"), g.secret.Derive("acceptor"); end == link.Incoming {
 		c.Side, c.Out, c.In = judge.Previous, c.In, c.Out
 	}
 	if purpose == wire.Warning {
 		c.Side = judge.Aside
 	}
-	return e.OnControl(c)
+	e.OnControl(c)
 }
 
 // deliver adds an accepted link to its table, and only then lets the dialer use it. So a peer that is gone, and has no
 // link here, sent nothing.
 func (e *Endpoint) deliver(conn net.Conn, theirs wire.Hello, l link.Link) error {
-	switch {
-	case e.Links[theirs.Purpose].Add(theirs.From, !directionOf(theirs.Purpose), l):
-	case e.groups.Load() == nil:
-		return newFault(theirs.From, failure.TwoAsOneRank.With(e.Rank, theirs.From))
-	default:
+	if !e.Links[theirs.Purpose].Add(theirs.From, link.Incoming, l) {
 		return e.linkFault(theirs.From)
 	}
-	_ = commit(conn) // if this fails, so does the link
+	_ = commit(conn) // if this fails, the sender dials again
 	e.arrive(theirs.From, theirs.Purpose)
 	return nil
 }
 
+// receiverFor returns the link between hosts that a hello is about, if there is one. The hello may be anybody's.
+func (e *Endpoint) receiverFor(theirs wire.Hello) (receiver *link.Receiver) {
+	if table := e.Links[theirs.Purpose]; table != nil {
+		receiver, _ = table.Get(theirs.From, link.Incoming).(*link.Receiver)
+	}
+	return receiver
+}
+
 // cannotAccept ends set-up. Later it only warns, since the connection may be a stranger's.
 func (e *Endpoint) cannotAccept(err error) {
-	if e.groups.Load() == nil {
+	if !e.formed.Load() {
 		e.OnFault(e.ownFault(err))
 	} else {
 		e.refuse("its listener", Explain(err).Error())
@@ -147,7 +166,7 @@ func describe(err error) string {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return "it closed the connection during the handshake"
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
+	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded) {
 		return "it did not answer"
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {

@@ -71,7 +71,7 @@ func Listen(host, advertised string, ports []int) (*Reservation, error) {
 	for _, port := range ports {
 		var socket net.Listener
 		if socket, err = config.Listen(context.Background(), network, net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
-			return reserveFree(socket), nil
+			return Reserve(socket), nil
 		}
 		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EACCES) {
 			break

@@ -10,22 +10,24 @@ import (
 
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wire"
 )
 
 const (
 	firstRetry = 2 * time.Millisecond
 	lastRetry  = 200 * time.Millisecond
-	// connectWithin ends an attempt before the kernel's retries grow far apart.
-	connectWithin = 2 * time.Second
+	// restartWithin is how long a port that has closed may stay so during set-up, if it may be a proxy's.
+	restartWithin = 2 * time.Second
 )
 
 // Dial makes a link or a control connection to a peer, retrying until ctx ends. Its error is a *Fault. The cause of a
 // deadline on ctx names the limit.
 func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) error {
 	reason, wasRefused, wasThere := "it did not answer", false, false
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		err := e.attempt(ctx, peer, purpose)
+	var closedAt time.Time
+	for pause, attempts := firstRetry, uint32(0); ; pause, attempts = min(2*pause, lastRetry), attempts+1 {
+		err := e.attempt(ctx, peer, purpose, attempts)
 		if _, fatal := errors.AsType[*Fault](err); err == nil || fatal {
 			return err
 		}
@@ -33,7 +35,11 @@ func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) err
 			return e.ownFault(err)
 		}
 		// A port that opens late is no fault. One that has closed under a handshake shows that its rank is gone.
-		if wasThere && !wasRefused && errors.Is(err, syscall.ECONNREFUSED) && e.groups.Load() == nil {
+		if !wasThere || !errors.Is(err, syscall.ECONNREFUSED) {
+			closedAt = time.Now()
+		}
+		staysClosed := e.RouteTo(peer) == Unknown && e.GroupIDs == nil && time.Since(closedAt) >= restartWithin
+		if !wasRefused && !e.formed.Load() && (staysClosed || e.provesGone(peer, err)) {
 			return newFault(peer, failure.WentDuringSetUp.With(peer))
 		}
 		wasThere = wasThere || hungUp(err) || e.hasCome(peer)
@@ -55,23 +61,18 @@ func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
-// Reach makes a control connection to a rank of a group that has formed, or only probes for that rank.
-func (e *Endpoint) Reach(ctx context.Context, peer int, purpose wire.Purpose) (refused bool, err error) {
-	return insist(ctx, func() error { return e.attempt(ctx, peer, purpose) })
+// Reach makes a control connection to a rank that has been there, or only probes for that rank.
+func (e *Endpoint) Reach(ctx context.Context, peer int, purpose wire.Purpose) (gone bool, err error) {
+	return e.insist(ctx, peer, func() error { return e.attempt(ctx, peer, purpose, 0) })
 }
 
-// insist repeats a dial to a rank of a group that has formed, until ctx ends or the rank's address refuses. A rank listens
-// until it leaves, so that shows that it has. A forwarder refuses by hanging up, but so may a network that is being reset.
-func insist(ctx context.Context, attempt func() error) (refused bool, err error) {
-	const hangUpsToRefuse = 5
-	for pause, hangUps := firstRetry, 0; ; pause = min(2*pause, lastRetry) {
+// insist repeats a dial to such a rank, until ctx ends or the rank is proved to be gone.
+func (e *Endpoint) insist(ctx context.Context, peer int, attempt func() error) (gone bool, err error) {
+	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
 		if err = attempt(); err == nil {
 			return false, nil
 		}
-		if hungUp(err) || errors.Is(err, errWrongToken) || errors.Is(err, wire.ErrStranger) {
-			hangUps++
-		}
-		if errors.Is(err, syscall.ECONNREFUSED) || hangUps == hangUpsToRefuse {
+		if e.provesGone(peer, err) {
 			return true, errors.New(describe(err))
 		}
 		select {
@@ -82,12 +83,12 @@ func insist(ctx context.Context, attempt func() error) (refused bool, err error)
 	}
 }
 
-func (e *Endpoint) attempt(ctx context.Context, peer int, purpose wire.Purpose) error {
+func (e *Endpoint) attempt(ctx context.Context, peer int, purpose wire.Purpose, earlier uint32) error {
 	var g greeting
 	var l link.Link
 	table := e.Links[purpose]
-	conn, err := converse(ctx, "tcp", e.Addresses[peer], func(conn net.Conn) (err error) {
-		switch g, err = e.introduce(conn, peer, purpose, wire.Stream{}); {
+	conn, err := converse(ctx, e.dialer(peer), func(conn net.Conn) (err error) {
+		switch g, err = e.introduce(conn, peer, purpose, wire.Stream{Generation: earlier}); {
 		case err != nil:
 			return err
 		case purpose == wire.Probe:
@@ -113,23 +114,23 @@ func (e *Endpoint) attempt(ctx context.Context, peer int, purpose wire.Purpose) 
 		} else if err != nil {
 			return err
 		}
-		tcp := conn.(*net.TCPConn)
+		tcp := conn.(network.Conn)
 		if e.keepAlive(tcp); table == nil {
-			return e.attachControl(tcp, g, purpose, link.Outgoing)
+			e.attachControl(tcp, g, purpose, link.Outgoing)
+			return nil
 		}
 		defer func() { _ = conn.Close() }()
-		if l, err = e.newLink(tcp, g, purpose, directionOf(purpose)); err != nil {
+		if l, err = e.newLink(tcp, g, purpose, link.Outgoing, earlier); err != nil {
 			return e.ownFault(err)
 		}
 	}
-	table.Add(peer, directionOf(purpose), l)
+	table.Add(peer, link.Outgoing, l)
 	return nil
 }
 
 // converse dials, and runs a handshake that ends when ctx does. It closes the connection if that fails.
-func converse(ctx context.Context, network, address string, handshake func(net.Conn) error) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: connectWithin}
-	conn, err := dialer.DialContext(ctx, network, address)
+func converse(ctx context.Context, dial func(context.Context) (net.Conn, error), handshake func(net.Conn) error) (net.Conn, error) {
+	conn, err := dial(ctx)
 	if err != nil {
 		return nil, err
 	}

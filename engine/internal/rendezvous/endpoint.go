@@ -12,12 +12,14 @@ import (
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/watch"
 	"silvic-net/engine/internal/wire"
 )
 
 // Config describes the rank that is joining.
 type Config struct {
+	Network   network.Network
 	Rank      int
 	Addresses []string
 	Roster    judge.Roster // the addresses as errors show them
@@ -29,7 +31,7 @@ type Config struct {
 	GroupIDs []wire.GroupID // every rank's, if they are known before set-up
 
 	Links     map[wire.Purpose]*link.Table // where new links go
-	OnControl func(watch.Control) error
+	OnControl func(watch.Control)
 	OnFault   func(*Fault)                // told of faults that the listener meets
 	OnBroken  func(peer int, cause error) // told of a link that cannot be repaired
 	Gone      func(peer int) bool         // whether a notice names that rank
@@ -52,12 +54,15 @@ type Endpoint struct {
 	localListener *listener // or nil
 	local         [16]byte  // names it
 	onHost        int       // how many ranks seem to share this host
-	groups        atomic.Pointer[[]wire.GroupID]
+	host          [8]byte   // as in a hello
+	peers         peers
+	formed        atomic.Bool     // the ring has
 	life          context.Context // ends at Close
 	end           context.CancelFunc
 	tasks         sync.WaitGroup
 	sessions      sessions
 	budget        link.Budget
+	opening       sync.Mutex // held while an incoming link is added or reopened
 
 	mu       sync.Mutex
 	closed   bool
@@ -72,19 +77,24 @@ type arrival struct {
 	purpose wire.Purpose
 }
 
-// Open starts accepting on a reservation, which it takes over.
-func Open(reservation *Reservation, config Config) *Endpoint {
+// New returns an endpoint on a reservation, which it takes over.
+func New(reservation *Reservation, config Config) *Endpoint {
 	e := &Endpoint{Config: config, reservation: reservation, onHost: OnHost(config.Addresses, config.Rank), arrivals: map[arrival]chan struct{}{}}
 	e.sessions.byPeer, e.extra, e.extraOf = map[int][]session{}, map[link.Direction]int{}, map[linkID]int{}
 	e.life, e.end = context.WithCancel(context.Background())
-	if e.GroupIDs != nil {
-		e.groups.Store(&e.GroupIDs)
+	e.host, e.peers.byRank = digest(e.Network.Identity()), make([]peer, len(config.Addresses))
+	for rank, id := range e.GroupIDs {
+		e.peers.byRank[rank].id = id
 	}
+	return e
+}
+
+// Open starts accepting.
+func (e *Endpoint) Open() {
 	if !e.Settings.TCPOnly {
 		e.listenLocally()
 	}
-	reservation.serve(e)
-	return e
+	e.reservation.serve(e)
 }
 
 // GroupID is what peers must put in their hellos to this rank, once set-up has told them.
@@ -92,12 +102,6 @@ func (e *Endpoint) GroupID() wire.GroupID { return e.reservation.ID }
 
 // SharePort reserves this group's port for one whose ranks will know each other's ids. It is nil once the endpoint is closed.
 func (e *Endpoint) SharePort() *Reservation { return e.reservation.share() }
-
-// SetGroupIDs takes every rank's GroupID. The ring has formed, so another group may now share this one's port.
-func (e *Endpoint) SetGroupIDs(ids []wire.GroupID) {
-	e.groups.Store(&ids)
-	e.reservation.markFormed()
-}
 
 // Go runs a task in the background, with a context that Close ends.
 func (e *Endpoint) Go(task func(context.Context)) {
@@ -129,7 +133,7 @@ func (e *Endpoint) enter() bool {
 // leave is deferred. It turns a panic into a fault.
 func (e *Endpoint) leave() {
 	if p := recover(); p != nil {
-		e.OnFault(newFault(e.Rank, failure.Internal(e.Rank, p).Facts...))
+		e.OnFault(newFault(e.Rank, failure.Internal.With(e.Rank, p)))
 	}
 	e.tasks.Done()
 }
@@ -217,7 +221,7 @@ func (e *Endpoint) Close() {
 
 // keepAlive readies a connection for a long life. The probes keep middleboxes from forgetting a link that is idle
 // between calls. They are patient, since to detect failures is the heartbeats' job.
-func (e *Endpoint) keepAlive(conn *net.TCPConn) {
+func (e *Endpoint) keepAlive(conn network.Conn) {
 	every := min(max(e.Heartbeat/4, time.Second), 15*time.Second)
 	_ = conn.SetDeadline(time.Time{})
 	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: every, Interval: every, Count: 127})
@@ -230,6 +234,3 @@ func (e *Endpoint) ownFault(err error) *Fault {
 func (e *Endpoint) linkFault(peer int) *Fault {
 	return newFault(wire.Nobody, failure.CutWhileMade.With(e.Rank, peer))
 }
-
-// directionOf says which end of a link its dialer has.
-func directionOf(purpose wire.Purpose) link.Direction { return purpose != wire.MessagesBack }

@@ -11,6 +11,7 @@ import (
 
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/seal"
 	"silvic-net/engine/internal/wire"
 )
@@ -19,6 +20,8 @@ import (
 const handshakeWithin = 10 * time.Second
 
 var errWrongToken = errors.New("it does not hold this job's token: it belongs to another job, or to an earlier attempt")
+
+var errAbsent = errors.New("its port is open, but its group is no longer there")
 
 // errWithdrawn ends a connection that its dialer no longer needs, which is no refusal.
 var errWithdrawn = errors.New("it withdrew")
@@ -32,10 +35,10 @@ const (
 func (e *Endpoint) hello(conn net.Conn, direction link.Direction, peer int, purpose wire.Purpose) wire.Hello {
 	hello := wire.Hello{
 		Settings: e.Settings, Purpose: purpose, From: e.Rank, To: peer, Heartbeat: e.Heartbeat, Local: e.local,
-		Path: pathOf(conn, direction),
+		Sender: e.reservation.ID, Path: pathOf(conn, direction), Host: e.host,
 	}
-	if groups := e.groups.Load(); groups != nil && direction == link.Outgoing {
-		hello.Group = (*groups)[peer]
+	if direction == link.Outgoing {
+		hello.Group = e.peers.get(peer).id
 	}
 	_, _ = rand.Read(hello.Nonce[:]) // it never fails
 	return hello
@@ -45,6 +48,8 @@ func (e *Endpoint) hello(conn net.Conn, direction link.Direction, peer int, purp
 type greeting struct {
 	wire.Hello              // the peer's
 	remote     *link.Remote // or nil, within a host
+	isDirect   bool         // nothing forwards between the two ends
+	awaited    uint64       // the record that an acceptor has said that it awaits
 	secret     seal.Secret  // of this connection alone; nil unless it is encrypted
 }
 
@@ -84,11 +89,14 @@ func (e *Endpoint) introduce(conn net.Conn, peer int, purpose wire.Purpose, stre
 	if _, err := conn.Write(sent); err != nil {
 		return g, err
 	}
-	var received []byte
-	if g.Hello, received, err = wire.ReadHello(conn); err != nil {
+	theirs, received, err := wire.ReadHello(conn)
+	if err != nil {
 		return g, err
 	}
-	g.remote = e.remote(conn, g.Hello, link.Outgoing)
+	if theirs.Purpose == wire.Absent {
+		return g, errAbsent
+	}
+	g = e.greet(conn, theirs, link.Outgoing)
 	g.noteRoundTrip(start)
 	secret, channel, err := e.agree(conn, link.Outgoing, ours, &g)
 	if err != nil {
@@ -105,7 +113,13 @@ func (e *Endpoint) introduce(conn net.Conn, peer int, purpose wire.Purpose, stre
 		return g, errWrongToken
 	}
 	e.establish(&g, secret, sent, received)
-	return g, e.compare(ours, g.Hello, g.From)
+	if err := e.compare(ours, g.Hello, g.Hello); err != nil {
+		return g, err
+	}
+	if _, isTCP := conn.(network.Conn); isTCP {
+		e.peers.noteRoute(peer, conn, g.isDirect)
+	}
+	return g, nil
 }
 
 // challenge is the acceptor's half of the handshake.
@@ -114,7 +128,11 @@ func (e *Endpoint) challenge(conn net.Conn, theirs wire.Hello, received []byte, 
 	if e.sessions.find(theirs.From, theirs.Session) != nil {
 		ours.Session = theirs.Session
 	}
-	g, sent := greeting{Hello: theirs, remote: e.remote(conn, theirs, link.Incoming)}, ours.Encode()
+	if receiver := e.receiverFor(theirs); receiver != nil {
+		ours.Stream.Record = receiver.Awaited()
+	}
+	g, sent := e.greet(conn, theirs, link.Incoming), ours.Encode()
+	g.awaited = ours.Stream.Record
 	if _, err := conn.Write(sent); err != nil {
 		return g, err
 	}
@@ -135,23 +153,26 @@ func (e *Endpoint) challenge(conn net.Conn, theirs wire.Hello, received []byte, 
 	if _, err := conn.Write(append([]byte{accepted}, e.proof(secret, wire.Acceptor, received, sent)...)); err != nil {
 		return g, err
 	}
-	return g, e.compare(theirs, ours, theirs.From)
+	return g, e.compare(theirs, ours, theirs)
 }
 
 // noteRoundTrip follows an answer to something sent at a time. Behind a forwarder, the kernel's figure says nothing.
 func (g *greeting) noteRoundTrip(asked time.Time) {
-	if g.remote != nil && g.remote.Tunnelled {
+	if g.remote != nil && !g.isDirect {
 		g.remote.RoundTrip = time.Since(asked)
 	}
 }
 
 // compare finds what two holders of the token disagree on. No retry would cure that.
-func (e *Endpoint) compare(dialer, acceptor wire.Hello, peer int) error {
+func (e *Endpoint) compare(dialer, acceptor, theirs wire.Hello) error {
 	if name, a, b := dialer.Difference(acceptor.Settings); name != "" {
-		return newFault(peer, failure.OtherSetting.With(dialer.From, name, fmt.Sprint(a), acceptor.From, fmt.Sprint(b)))
+		return newFault(theirs.From, failure.OtherSetting.With(dialer.From, name, fmt.Sprint(a), acceptor.From, fmt.Sprint(b)))
 	}
 	if dialer.To != acceptor.From {
 		return newFault(dialer.To, failure.OtherRank.With(dialer.From, dialer.To, acceptor.From))
+	}
+	if !e.peers.identify(theirs.From, theirs.Sender) {
+		return newFault(theirs.From, failure.TwoAsOneRank.With(e.Rank, theirs.From))
 	}
 	return nil
 }
@@ -170,7 +191,7 @@ func withdraw(conn net.Conn) error {
 }
 
 // conclude commits to a link, and waits until the acceptor has it. To give up in between would leave the acceptor with
-// a dead link, so this wait has no deadline of its own.
+// a dead link within a host, so this wait has no deadline of its own.
 func conclude(conn net.Conn) error {
 	_ = conn.SetDeadline(time.Time{})
 	if err := commit(conn); err != nil {

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -17,8 +18,9 @@ const maxPending = 128
 
 // listener accepts connections on one socket, and passes each to the endpoint that its hello is for.
 type listener struct {
-	socket  net.Listener
-	route   func(hello *wire.Hello) *Endpoint // nil stands for a hello that is missing or unreadable
+	socket net.Listener
+	// route finds the endpoint for a hello, or says that there will be none. Nil stands for a hello that is missing or unreadable.
+	route   func(hello *wire.Hello) (_ *Endpoint, isAbsent bool)
 	opening sync.Once
 	tasks   sync.WaitGroup
 
@@ -34,13 +36,13 @@ func (l *listener) accept() {
 		conn, err := l.socket.Accept()
 		switch {
 		case err == nil:
-			l.admit(conn)
+			l.admit(network.Accepted(conn))
 			pause = time.Millisecond
 			continue
 		case errors.Is(err, net.ErrClosed):
 			return
 		case exhausted(err) && !l.displace(1):
-			if e := l.route(nil); e != nil {
+			if e, _ := l.route(nil); e != nil {
 				e.run(func() { e.cannotAccept(err) })
 			}
 		}
@@ -85,17 +87,19 @@ func (l *listener) admit(conn net.Conn) {
 	})
 }
 
-// pass hands a connection to its endpoint, and reports whether that kept it. One that has no endpoint is closed without
+// pass hands a connection to its endpoint, and reports whether that kept it. One whose endpoint is yet to come is closed without
 // a word, and its dialer tries again.
 func (l *listener) pass(conn net.Conn) (kept bool) {
 	_ = conn.SetDeadline(time.Now().Add(handshakeWithin))
 	hello, raw, err := wire.ReadHello(conn)
 	if err != nil {
-		if e := l.route(nil); e != nil {
+		if e, _ := l.route(nil); e != nil {
 			e.run(func() { e.turnAway(conn, err) })
 		}
-	} else if e := l.route(&hello); e != nil {
+	} else if e, isAbsent := l.route(&hello); e != nil {
 		e.run(func() { kept = e.accept(conn, hello, raw, func() { l.settle(conn) }) })
+	} else if isAbsent {
+		_, _ = conn.Write((&wire.Hello{Settings: wire.Settings{World: 1}, Purpose: wire.Absent, Heartbeat: 1}).Encode())
 	}
 	return kept
 }

@@ -34,8 +34,8 @@ func newReservation(l *listener) *Reservation {
 	return r
 }
 
-// reserveFree reserves the port of a new listener.
-func reserveFree(socket net.Listener) *Reservation {
+// Reserve reserves the port of a new listener.
+func Reserve(socket net.Listener) *Reservation {
 	ports.Lock()
 	defer ports.Unlock()
 	l := &listener{socket: socket}
@@ -80,19 +80,22 @@ func (r *Reservation) share() *Reservation {
 }
 
 // routeByGroup returns the endpoint that a hello is for, if there is one. A nil hello goes to any, the forming first.
-func (l *listener) routeByGroup(hello *wire.Hello) (found *Endpoint) {
+func (l *listener) routeByGroup(hello *wire.Hello) (found *Endpoint, isAbsent bool) {
+	isAbsent = hello != nil && hello.Group != wire.GroupID{}
 	ports.Lock()
 	defer ports.Unlock()
 	for _, r := range ports.reservations {
 		switch {
-		case r.listener != l || r.endpoint == nil:
+		case r.listener != l:
+		case r.endpoint == nil:
+			isAbsent = isAbsent && hello.Group != r.ID
 		case !r.formed && (hello == nil || hello.Group == wire.GroupID{}), hello != nil && hello.Group == r.ID:
-			return r.endpoint
+			return r.endpoint, false
 		case hello == nil:
 			found = r.endpoint
 		}
 	}
-	return found
+	return found, isAbsent
 }
 
 func (r *Reservation) serve(e *Endpoint) {

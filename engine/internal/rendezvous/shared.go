@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -24,9 +25,17 @@ func (e *Endpoint) listenLocally() {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // it never fails
 	if socket, err := net.Listen("unix", localAddress(id)); err == nil {
-		e.local, e.localListener = id, &listener{socket: socket, route: func(*wire.Hello) *Endpoint { return e }}
+		e.local, e.localListener = id, &listener{socket: socket, route: e.routeLocally}
 		e.localListener.open()
 	}
+}
+
+// routeLocally takes only the hellos for this rank of this group.
+func (e *Endpoint) routeLocally(hello *wire.Hello) (_ *Endpoint, isAbsent bool) {
+	if hello == nil || hello.Group == e.reservation.ID {
+		return e, false
+	}
+	return nil, false
 }
 
 // queueSize shrinks as links multiply, which keeps them in cache, and a rank's shared memory under 16 MiB. On a crowded
@@ -46,8 +55,15 @@ func (e *Endpoint) queueSize(peer int) int {
 func (e *Endpoint) offerMemory(ctx context.Context, theirs wire.Hello) (link.Link, error) {
 	var memory link.Memory
 	reached := false
-	conn, err := converse(ctx, "unix", localAddress(theirs.Local), func(conn net.Conn) (err error) {
+	dial := func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", localAddress(theirs.Local))
+	}
+	conn, err := converse(ctx, dial, func(conn net.Conn) (err error) {
+		// Anybody can take a name that is free on this host, and pass the handshake on to the peer's.
 		reached = true
+		if err := network.CheckSameUser(conn.(*net.UnixConn)); err != nil {
+			return err
+		}
 		if _, err := e.introduce(conn, theirs.From, theirs.Purpose, wire.Stream{}); err != nil {
 			return err
 		}
@@ -72,7 +88,7 @@ func (e *Endpoint) offerMemory(ctx context.Context, theirs wire.Hello) (link.Lin
 		return nil, nil
 	}
 	defer func() { _ = conn.Close() }()
-	l, err := link.NewShared(conn.(*net.UnixConn), memory, directionOf(theirs.Purpose))
+	l, err := link.NewShared(conn.(*net.UnixConn), memory, link.Outgoing)
 	if err != nil {
 		return nil, e.ownFault(err)
 	}
@@ -92,7 +108,7 @@ func (e *Endpoint) acceptMemory(conn *net.UnixConn, theirs wire.Hello) error {
 		memory.Close()
 		return errWithdrawn // the dialer falls back to TCP
 	}
-	l, err := link.NewShared(conn, memory, !directionOf(theirs.Purpose))
+	l, err := link.NewShared(conn, memory, link.Incoming)
 	if err != nil {
 		return e.ownFault(err)
 	}

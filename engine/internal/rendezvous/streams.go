@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -22,24 +23,22 @@ type linkID struct {
 	way   link.Direction
 }
 
-func (e *Endpoint) newLink(conn *net.TCPConn, g greeting, purpose wire.Purpose, way link.Direction) (link.Link, error) {
+func (e *Endpoint) newLink(conn network.Conn, g greeting, purpose wire.Purpose, way link.Direction, generation uint32) (link.Link, error) {
 	if g.remote == nil {
-		return link.NewTCP(conn, way)
+		socket, err := conn.Detach()
+		return link.NewTCP(socket, way), err
 	}
 	peer := g.From
 	upkeep := link.Upkeep{Wake: e.Links[purpose].Wake, Gone: func() bool { return e.Gone(peer) || e.life.Err() != nil }, Budget: &e.budget}
 	if way == link.Incoming {
-		return link.NewReceiver(conn, *g.remote, g.secret, upkeep)
-	}
-	if purpose == wire.MessagesBack { // this end dials further connections
-		purpose = wire.Messages
+		return link.NewReceiver(conn, generation, *g.remote, g.secret, upkeep)
 	}
 	var sender *link.Sender
 	upkeep.Grow = func(generation uint32) { e.grow(sender, peer, purpose, generation) }
 	upkeep.Repair = func(cause error) {
 		e.Go(func(life context.Context) { e.repair(life, sender, peer, purpose, cause) })
 	}
-	sender, err := link.NewSender(conn, *g.remote, g.secret, upkeep)
+	sender, err := link.NewSender(conn, generation, *g.remote, g.secret, upkeep)
 	return sender, err
 }
 
@@ -83,8 +82,8 @@ func (e *Endpoint) grow(sender *link.Sender, peer int, purpose wire.Purpose, gen
 	id := linkID{peer, e.Links[purpose], link.Outgoing}
 	for index := 1; index < e.streamsFor(id) && e.allow(id, index); index++ {
 		e.Go(func(life context.Context) {
-			at := wire.Stream{Generation: generation, Index: uint8(index)}
-			_ = e.dialStream(life, peer, purpose, at, func(conn *net.TCPConn) error {
+			at := wire.Stream{Role: wire.Joins, Generation: generation, Index: uint8(index)}
+			_ = e.dialStream(life, peer, purpose, at, func(conn network.Conn, _ uint64) error {
 				sender.AddStream(at, conn)
 				return nil
 			})
@@ -96,11 +95,14 @@ func (e *Endpoint) grow(sender *link.Sender, peer int, purpose wire.Purpose, gen
 func (e *Endpoint) repair(life context.Context, sender *link.Sender, peer int, purpose wire.Purpose, cause error) {
 	ctx, cancel := context.WithTimeout(life, e.Heartbeat)
 	defer cancel()
-	_, err := insist(ctx, func() error {
-		return e.dialStream(ctx, peer, purpose, sender.NextAttempt(), func(conn *net.TCPConn) error {
+	_, err := e.insist(ctx, peer, func() error {
+		if e.Gone(peer) {
+			return nil
+		}
+		return e.dialStream(ctx, peer, purpose, sender.NextAttempt(), func(conn network.Conn, awaited uint64) error {
 			// The receiver may not read until its next call, so only the group's end cuts this short.
 			defer context.AfterFunc(life, func() { _ = conn.Close() })()
-			return sender.Resume(conn)
+			return sender.Resume(conn, awaited)
 		})
 	})
 	if err != nil && life.Err() == nil {
@@ -108,9 +110,11 @@ func (e *Endpoint) repair(life context.Context, sender *link.Sender, peer int, p
 	}
 }
 
-func (e *Endpoint) dialStream(ctx context.Context, peer int, purpose wire.Purpose, at wire.Stream, use func(*net.TCPConn) error) error {
-	conn, err := converse(ctx, "tcp", e.Addresses[peer], func(conn net.Conn) error {
-		if _, err := e.introduce(conn, peer, purpose, at); err != nil {
+// dialStream makes a further connection for a link. use is also given the record that the receiver awaits.
+func (e *Endpoint) dialStream(ctx context.Context, peer int, purpose wire.Purpose, at wire.Stream, use func(network.Conn, uint64) error) error {
+	var g greeting
+	conn, err := converse(ctx, e.dialer(peer), func(conn net.Conn) (err error) {
+		if g, err = e.introduce(conn, peer, purpose, at); err != nil {
 			return err
 		}
 		if err := commit(conn); err != nil {
@@ -122,14 +126,14 @@ func (e *Endpoint) dialStream(ctx context.Context, peer int, purpose wire.Purpos
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	e.keepAlive(conn.(*net.TCPConn))
-	return use(conn.(*net.TCPConn))
+	e.keepAlive(conn.(network.Conn))
+	return use(conn.(network.Conn), g.Stream.Record)
 }
 
-func (e *Endpoint) acceptStream(conn *net.TCPConn, g greeting) {
+func (e *Endpoint) acceptStream(conn network.Conn, g greeting) {
 	id := linkID{g.From, e.Links[g.Purpose], link.Incoming}
-	receiver, exists := id.table.Get(id.peer, id.way).(*link.Receiver)
-	if exists && e.allow(id, int(g.Stream.Index)) && receiver.AddStream(g.Stream, conn) {
+	receiver, at := e.receiverFor(g.Hello), g.Stream
+	if at.Record = max(at.Record, g.awaited); receiver != nil && e.allow(id, int(at.Index)) && receiver.AddStream(at, conn) {
 		_ = commit(conn) // if this fails, the sender never names the connection, or dials another
 	}
 }

@@ -28,6 +28,9 @@ func NewHome(place, ranks int) Home {
 	return h
 }
 
+// Asleep is the home of a rank that never spins.
+func Asleep() Home { return Home{rationed: true} }
+
 func (h *Home) crowded() bool { return h.ranks > 0 }
 
 // visit must run on a locked thread.

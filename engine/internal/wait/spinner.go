@@ -4,7 +4,7 @@ package wait
 import (
 	"time"
 
-	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/watch"
 )
 
@@ -12,9 +12,9 @@ import (
 var SpinFor = 50 * time.Microsecond
 
 // OfferCore lets another thread run, and returns the time at which the core came back. Tests replace it.
-var OfferCore = func() time.Duration {
-	link.Yield()
-	return watch.Monotonic()
+var OfferCore = func(clock watch.Stopwatch) time.Duration {
+	network.Yield()
+	return clock.Elapsed()
 }
 
 const (
@@ -40,7 +40,8 @@ const (
 
 // Spinner decides whether a wait retries or sleeps.
 type Spinner struct {
-	Home Home
+	Home  Home
+	Clock watch.Stopwatch
 
 	began, until time.Duration // until is 0 if this wait does not spin
 	nextYield    time.Duration
@@ -87,7 +88,7 @@ func (s *Spinner) Spin(now time.Duration) bool {
 
 // yield offers the core rather than spin hot, since the peer that we await may need it.
 func (s *Spinner) yield(now time.Duration) {
-	after := OfferCore()
+	after := OfferCore(s.Clock)
 	took := after - now
 	if s.switches, s.nextYield = s.switches+1, after; took < switchTakes {
 		s.switches = 0

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"silvic-net/engine/internal/watch"
 )
 
 // simulatedCore runs a spinner on a clock that the test controls. A retry takes a microsecond.
@@ -19,7 +21,7 @@ func simulate(t *testing.T, yieldTakes time.Duration) *simulatedCore {
 	c := &simulatedCore{now: time.Hour, yieldTakes: yieldTakes}
 	usual := OfferCore
 	t.Cleanup(func() { OfferCore = usual })
-	OfferCore = func() time.Duration {
+	OfferCore = func(watch.Stopwatch) time.Duration {
 		c.yields++
 		c.now += c.yieldTakes
 		return c.now

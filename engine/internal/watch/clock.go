@@ -5,10 +5,13 @@ import (
 	"time"
 )
 
-var loaded = time.Now()
+// Stopwatch measures the time since a group began to form. Its readings are never 0.
+type Stopwatch struct{ origin time.Time }
 
-// Monotonic is the time since the program loaded. It costs half of what time.Now does.
-func Monotonic() time.Duration { return time.Since(loaded) }
+func newStopwatch() Stopwatch { return Stopwatch{time.Now().Add(-time.Second)} }
+
+// Elapsed costs half of what time.Now does.
+func (s Stopwatch) Elapsed() time.Duration { return time.Since(s.origin) }
 
 // clock measures the time for which this process has been running. A process that was stopped, or a machine that
 // was suspended, must not blame its peers for the time that it missed.

@@ -5,21 +5,16 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"net"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"silvic-net/engine/internal/judge"
-	"silvic-net/engine/internal/link"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/seal"
 	"silvic-net/engine/internal/wire"
 )
 
 const (
-	// linger is how long a rank that leaves waits for its neighbours to hang up too. To close sooner, with a
-	// heartbeat unread, would reset the connection and could destroy its last notice.
+	// linger is how long a connection that has been replaced is still read, for what was on its way.
 	linger = 50 * time.Millisecond
 	// maxBacklog bounds what is kept for a neighbour that has stopped reading.
 	maxBacklog = 1 << 20
@@ -27,17 +22,14 @@ const (
 
 // Control is a control connection whose handshake is over.
 type Control struct {
-	Rank      int
-	Side      judge.Side
-	Conn      *net.TCPConn
-	Heartbeat time.Duration // that rank's timeout
-	Tunnelled bool          // the socket ends at a forwarder, whose host is not that rank's
-	Out, In   seal.Secret   // for each way, or nil
+	judge.Neighbour
+	Conn     network.Conn
+	IsDirect bool        // the socket ends at that rank's host, and not at a forwarder's
+	Out, In  seal.Secret // for each way, or nil
 }
 
 type connection struct {
 	Control
-	raw syscall.RawConn
 
 	// Watch.mu guards these.
 	backlog []byte
@@ -46,18 +38,13 @@ type connection struct {
 }
 
 // Attach takes over a control connection.
-func (w *Watch) Attach(control Control) error {
-	raw, err := control.Conn.SyscallConn()
-	if err != nil {
-		return errors.Join(err, control.Conn.Close())
-	}
-	c := &connection{Control: control, raw: raw, cipher: control.Out.Cipher()}
+func (w *Watch) Attach(control Control) {
+	c := &connection{Control: control, cipher: control.Out.Cipher()}
 	w.feed(func(at judge.Moment) {
-		id := w.machine.Attach(at, c.Rank, c.Side, c.Heartbeat)
+		id := w.machine.Attach(at, c.Neighbour)
 		w.connections[id] = c
 		w.spawn(func() { w.readMessages(id, c) })
 	})
-	return nil
 }
 
 // Descriptors lists the control sockets.
@@ -65,15 +52,17 @@ func (w *Watch) Descriptors() (fds []int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, c := range w.connections {
-		_ = c.raw.Control(func(fd uintptr) { fds = append(fds, int(fd)) })
+		c.Conn.Borrow(func(s network.Socket) { fds = append(fds, s.Descriptor()) })
 	}
 	return fds
 }
 
 // hostAnswers is called with mu held.
-func (w *Watch) hostAnswers(id judge.Conn, within time.Duration) bool {
-	c := w.connections[id]
-	return c != nil && !c.Tunnelled && link.HostAnswers(c.Conn, within)
+func (w *Watch) hostAnswers(id judge.Conn, within time.Duration) (answers bool) {
+	if c := w.connections[id]; c != nil && c.IsDirect {
+		c.Conn.Borrow(func(s network.Socket) { answers = s.HostAnswers(within) })
+	}
+	return answers
 }
 
 func (w *Watch) readMessages(id judge.Conn, c *connection) {
@@ -115,14 +104,13 @@ func (c *connection) send(message wire.Message) {
 		}
 		c.backlog, c.sent = append(c.backlog, message.Encode()...), c.sent+1
 	}
-	_ = c.raw.Control(func(fd uintptr) {
-		if sent, err := unix.SendmsgN(int(fd), c.backlog, nil, nil, unix.MSG_NOSIGNAL); err == nil {
-			c.backlog = append(c.backlog[:0], c.backlog[sent:]...)
-		}
+	c.Conn.Borrow(func(s network.Socket) {
+		sent, _ := s.Send(c.backlog, nil)
+		c.backlog = append(c.backlog[:0], c.backlog[sent:]...)
 	})
 }
 
-func (c *connection) hangUp() {
+func (c *connection) hangUp(after time.Duration) {
 	_ = c.Conn.CloseWrite()
-	_ = c.Conn.SetReadDeadline(time.Now().Add(linger))
+	_ = c.Conn.SetReadDeadline(time.Now().Add(after))
 }

@@ -12,8 +12,8 @@ import (
 type position struct {
 	mu sync.Mutex
 	judge.Position
-	finishedAt   time.Duration // by Monotonic
-	lastFinished uint64        // the number of the last call that completed
+	finishedAt time.Duration // by the stopwatch
+	blockedAt  time.Duration // by the clock
 }
 
 // Enter records the start of a call, and returns its turn.
@@ -22,15 +22,22 @@ func (w *Watch) Enter(call *wire.Call) uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.Turn++
-	p.Call, p.Inside, p.Awaits, p.Steps = *call, true, wire.Nobody, 0
+	p.Call, p.Inside, p.Awaits, p.SendsTo, p.Steps = *call, true, wire.Nobody, wire.Nobody, 0
 	return p.Turn
 }
 
-// Await records whom the call is blocked on, or wire.Nobody, and how many steps it has done.
-func (w *Watch) Await(peer int, steps uint64) {
-	w.position.mu.Lock()
-	defer w.position.mu.Unlock()
-	w.position.Awaits, w.position.Steps = peer, steps
+// Await records whom the call is blocked on to receive and to send, either of which may be wire.Nobody, and how many steps
+// it has done.
+func (w *Watch) Await(from, to int, steps uint64) {
+	now, p := w.Now(), &w.position
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.Awaits == wire.Nobody {
+		p.blockedAt = now
+	}
+	if p.Awaits, p.SendsTo, p.Steps = from, to, steps; from == wire.Nobody {
+		p.Awaits = to
+	}
 }
 
 // AwaitMessage records the message that holds this rank up, or nil.
@@ -44,7 +51,7 @@ func (w *Watch) AwaitMessage(wait *wire.Wait) {
 func (w *Watch) Leave(now time.Duration) {
 	p := &w.position
 	p.mu.Lock()
-	p.Inside, p.finishedAt, p.lastFinished = false, now, p.Call.Number
+	p.Inside, p.finishedAt, p.LastFinished = false, now, p.Call.Number
 	p.mu.Unlock()
 }
 
@@ -53,20 +60,23 @@ func (w *Watch) moment() judge.Moment {
 	w.position.mu.Lock()
 	defer w.position.mu.Unlock()
 	at.Position = w.position.Position
-	at.Position.Idle = Monotonic() - w.position.finishedAt
+	at.Position.Idle = w.Elapsed() - w.position.finishedAt
+	if at.Position.Awaits != wire.Nobody {
+		at.Position.Blocked = at.Now - w.position.blockedAt
+	}
 	return at
 }
 
-// Unfinished returns the first turn that this rank has not completed, and the number of the last call that it has.
-func (w *Watch) Unfinished() (turn, lastCall uint64) {
+// Position returns how far this rank has got, without the times.
+func (w *Watch) Position() judge.Position {
 	w.position.mu.Lock()
 	defer w.position.mu.Unlock()
-	return w.position.Unfinished(), w.position.lastFinished
+	return w.position.Position
 }
 
-// LastFinished is when this rank last completed a call, or else joined, by Monotonic.
-func (w *Watch) LastFinished() time.Duration {
+// FinishedAt is when this rank last completed a call, or else joined.
+func (w *Watch) FinishedAt() time.Time {
 	w.position.mu.Lock()
 	defer w.position.mu.Unlock()
-	return w.position.finishedAt
+	return w.origin.Add(w.position.finishedAt)
 }

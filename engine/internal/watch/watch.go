@@ -14,7 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
 	"silvic-net/engine/internal/wire"
 )
@@ -27,10 +26,11 @@ type Config struct {
 	Rank      int
 	Roster    Roster
 	Heartbeat time.Duration // how long a neighbour may be silent
+	RingOnly  bool
 	Log       *slog.Logger
 	// These two must neither block, nor use the watch.
 	Alarm func(wire.Notice) // is told of each new notice
-	Dial  func(judge.Dial)  // starts a dial, and later calls Attach or Dialled
+	Dial  func(judge.Dial)  // starts a dial, and later reports that it has Dialled
 	// Tick, if set, is called at each of the machine's deadlines, and so a few times a second.
 	Tick func()
 	// Activity says what the rank is busy with, as the end of a notice. It may take until judge.AnswerWithin.
@@ -40,17 +40,20 @@ type Config struct {
 // Watch is one rank's part of the control ring.
 type Watch struct {
 	Config
+	Stopwatch
 	clock         clock
 	position      position
 	tasks         sync.WaitGroup
 	stop          chan struct{}
 	deadlineMoved chan struct{} // holds a token once the timer may be set too late
 	hasNotice     atomic.Bool   // spares Verdict the lock in a healthy group
-	fault         atomic.Pointer[wire.Notice]
+	hasFault      atomic.Bool
+	parted        chan struct{} // closed once the machine has
 
 	mu          sync.Mutex // taken before the locks of clock and position
 	machine     *judge.Machine
 	connections map[judge.Conn]*connection
+	hasParted   bool
 	deadline    time.Duration // of the machine's next tick, by the clock
 }
 
@@ -58,23 +61,33 @@ type Watch struct {
 func Start(config Config) *Watch {
 	w := &Watch{
 		Config:        config,
-		position:      position{Position: judge.Position{Awaits: wire.Nobody}, finishedAt: Monotonic()},
+		position:      position{Position: judge.Position{Awaits: wire.Nobody, SendsTo: wire.Nobody}},
+		Stopwatch:     newStopwatch(),
 		stop:          make(chan struct{}),
+		parted:        make(chan struct{}),
 		deadlineMoved: make(chan struct{}, 1),
 		connections:   map[judge.Conn]*connection{},
 	}
-	w.machine = judge.New(judge.Config{Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, HostAnswers: w.hostAnswers})
+	w.machine = judge.New(judge.Config{
+		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, RingOnly: config.RingOnly, HostAnswers: w.hostAnswers,
+	})
+	w.position.finishedAt = w.Elapsed()
 	w.clock.tick(judge.MaxHeartbeatInterval)
 	w.spawn(w.runTimer)
 	return w
 }
 
-// Close leaves the control ring, and returns once its goroutines have ended. It is called once.
+// Part leaves the control ring, and returns once the neighbours know why, or have had their time to hear it.
+func (w *Watch) Part() {
+	w.feed(func(at judge.Moment) { w.machine.Close(at) })
+	<-w.parted
+}
+
+// Close follows Part, once no more connections can be attached. It returns when the watch's goroutines have ended.
 func (w *Watch) Close() {
-	w.feed(func(judge.Moment) { w.machine.Close() })
 	w.mu.Lock()
 	for _, c := range w.connections {
-		c.hangUp()
+		c.hangUp(0)
 	}
 	w.mu.Unlock()
 	close(w.stop)
@@ -87,11 +100,7 @@ func (w *Watch) Now() time.Duration { return w.clock.now() }
 // spawn runs a task whose panic ends the group, not the process.
 func (w *Watch) spawn(task func()) {
 	w.tasks.Go(func() {
-		defer func() {
-			if p := recover(); p != nil {
-				w.Post(failure.Internal(w.Rank, p))
-			}
-		}()
+		defer w.RecoverPanic()
 		task()
 	})
 }
@@ -107,11 +116,11 @@ func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 		w.connections[send.To].send(send.Message)
 	}
 	for _, id := range out.Replaced {
-		w.connections[id].hangUp()
+		w.connections[id].hangUp(linger)
 	}
 	for _, notice := range out.Notices {
 		if w.hasNotice.Store(true); notice.Departure != wire.Left {
-			w.fault.CompareAndSwap(nil, &notice)
+			w.hasFault.Store(true)
 		}
 		w.Alarm(notice)
 	}
@@ -119,10 +128,11 @@ func (w *Watch) feed(input func(judge.Moment)) time.Duration {
 		w.Dial(dial)
 	}
 	if out.Asked {
-		w.spawn(func() {
-			facts := w.Activity()
-			w.feed(func(at judge.Moment) { w.machine.Answer(at, facts) })
-		})
+		w.spawn(func() { w.Report(judge.Activity{Facts: w.Activity()}) })
+	}
+	if out.Parted && !w.hasParted {
+		w.hasParted = true
+		close(w.parted)
 	}
 	for _, warning := range out.Warnings {
 		w.Log.Warn(warning)

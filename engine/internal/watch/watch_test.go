@@ -10,6 +10,7 @@ import (
 
 	"silvic-net/engine/internal/failure"
 	"silvic-net/engine/internal/judge"
+	"silvic-net/engine/internal/network"
 	"silvic-net/engine/internal/wire"
 )
 
@@ -19,7 +20,7 @@ func start(t *testing.T, rank int) (w *Watch, alarms <-chan struct{}) {
 		Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute,
 		Alarm: func(wire.Notice) { alarm <- struct{}{} }, Activity: func() []wire.Fact { return []wire.Fact{failure.Quoted.With("it sleeps")} },
 	})
-	t.Cleanup(w.Close)
+	t.Cleanup(func() { w.Part(); w.Close() })
 	return w, alarm
 }
 
@@ -31,8 +32,8 @@ func connect(t *testing.T, a, b *Watch) {
 	require.NoError(t, err)
 	accepted, err := listener.AcceptTCP()
 	require.NoError(t, err)
-	require.NoError(t, a.Attach(Control{Rank: b.Rank, Side: judge.Next, Conn: dialled, Heartbeat: b.Heartbeat}))
-	require.NoError(t, b.Attach(Control{Rank: a.Rank, Conn: accepted, Heartbeat: a.Heartbeat}))
+	a.Attach(Control{Neighbour: judge.Neighbour{Rank: b.Rank, Side: judge.Next, Heartbeat: b.Heartbeat}, Conn: network.Accepted(dialled).(network.Conn)})
+	b.Attach(Control{Neighbour: judge.Neighbour{Rank: a.Rank, Heartbeat: a.Heartbeat}, Conn: network.Accepted(accepted).(network.Conn)})
 }
 
 func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {
@@ -40,10 +41,10 @@ func TestALateRankLearnsOverTheControlConnectionThatItWasNamed(t *testing.T) {
 	late, alarms := start(t, 1)
 	connect(t, waiting, late)
 	late.Enter(&wire.Call{Number: 1})
-	late.Leave(Monotonic())
+	late.Leave(late.Elapsed())
 	waiting.Enter(&wire.Call{Number: 1})
 	turn := waiting.Enter(&wire.Call{Number: 2})
-	waiting.Stalled(judge.Collective, time.Minute)
+	waiting.Report(judge.Stalled{Timeout: time.Minute})
 	select {
 	case <-alarms:
 	case <-time.After(30 * time.Second):
@@ -59,7 +60,7 @@ func TestAReportDoesNotWaitForTheNextHeartbeat(t *testing.T) {
 		w, alarms := start(t, 0)
 		time.Sleep(time.Millisecond)
 		w.Enter(&wire.Call{Count: 5})
-		w.Diverged(1, wire.Call{Count: 6})
+		w.Report(judge.Diverged{Peer: 1, Theirs: wire.Call{Count: 6}})
 		synctest.Wait()
 		require.Len(t, alarms, 1)
 	})
@@ -70,8 +71,8 @@ func TestACallAllocatesNothing(t *testing.T) {
 	call := wire.Call{Number: 1}
 	require.Zero(t, testing.AllocsPerRun(1000, func() {
 		turn := w.Enter(&call)
-		w.Await(1, 0)
+		w.Await(1, 1, 0)
 		w.Verdict(turn)
-		w.Leave(Monotonic())
+		w.Leave(w.Elapsed())
 	}))
 }

@@ -10,7 +10,7 @@ import (
 // Nobody stands where a rank would, when there is none to name.
 const Nobody = -1
 
-// Message is a Heartbeat, a Goodbye, a Notice, a Tally, a Question or an Answer.
+// Message is what travels on a control connection.
 type Message interface {
 	// Encode lays the message out: its type, the length of its body, a checksum of those, the body, and a checksum.
 	Encode() []byte
@@ -37,6 +37,23 @@ type Answer struct {
 	Facts []Fact
 }
 
+// Doubt asks a rank to dial another, whose neighbour cannot reach it.
+type Doubt struct {
+	Rank  int
+	Asked uint8 // how many have been, with this one
+}
+
+// Encode implements Message.
+func (d Doubt) Encode() []byte {
+	return message(doubtType, append(le.AppendUint32(nil, uint32(d.Rank)), d.Asked))
+}
+
+// Vouch says that a rank has answered such a dial.
+type Vouch struct{ Rank int }
+
+// Encode implements Message.
+func (v Vouch) Encode() []byte { return message(vouchType, le.AppendUint32(nil, uint32(v.Rank))) }
+
 const (
 	heartbeatType = iota + 1
 	noticeType
@@ -45,6 +62,8 @@ const (
 	questionType
 	answerType
 	sealedType
+	doubtType
+	vouchType
 
 	checksumSize = 4
 	// The envelope has a checksum of its own, since a damaged length would swallow the heartbeats that follow.
@@ -116,6 +135,10 @@ func ReadMessage(r io.Reader) (Message, error) {
 		}
 	case head[0] == questionType && size == 4 && le.Uint32(b) < MaxWorld:
 		return Question{signed(b)}, nil
+	case head[0] == doubtType && size == 5 && le.Uint32(b) < MaxWorld && b[4] < 255:
+		return Doubt{signed(b), b[4]}, nil
+	case head[0] == vouchType && size == 4 && le.Uint32(b) < MaxWorld:
+		return Vouch{signed(b)}, nil
 	case head[0] == answerType && size >= 4 && le.Uint32(b) < MaxWorld:
 		if facts, ok := parseFacts(b[4:]); ok {
 			return Answer{signed(b), facts}, nil

@@ -22,7 +22,7 @@ const (
 
 // Sizes on the wire.
 const (
-	HelloSize = 128
+	HelloSize = 160
 	ProofSize = sha256.Size
 )
 
@@ -34,9 +34,9 @@ const (
 	Data Purpose = iota + 1
 	Control
 	Messages
-	MessagesBack // from the acceptor to the dialer
-	Probe        // only to see whether the acceptor is there
-	Warning      // carries the notices of a set-up that is failing
+	Probe   // only to see whether the acceptor is there
+	Warning // carries the notices of a set-up that is failing
+	Absent  // answers a hello for a group that is not on this port
 	purposeEnd
 )
 
@@ -90,11 +90,24 @@ type GroupID [8]byte
 // MaxStreams is the most connections that one link may have.
 const MaxStreams = 32
 
-// Stream places a connection in its link. It is zero for the one that makes the link.
+// StreamRole is what a connection does for its link.
+type StreamRole uint8
+
+// The roles.
+const (
+	Opens StreamRole = iota // it makes the link
+	Joins                   // it is a further connection, or the first of a repair
+	Asks                    // it only asks which record the receiver awaits
+)
+
+// Stream places a connection in its link.
 type Stream struct {
-	Generation uint32 // counts the attempts to replace the link's connections
+	Role       StreamRole
+	Generation uint32 // counts the attempts to make the link, and then to replace its connections
 	Index      uint8  // among those of a generation
-	Resumes    uint64 // the record that a generation opens with
+	// Record is the oldest record that the dialer still has, or the one that the acceptor awaits. A new generation opens with
+	// the later of the two.
+	Record uint64
 }
 
 // Hello is what each end of a connection says of itself.
@@ -106,7 +119,9 @@ type Hello struct {
 	Nonce     [16]byte
 	Local     [16]byte // names the sender's local socket, unless it is zero
 	Group     GroupID  // of the rank that it means to reach
-	Path      [8]byte  // a hash of the connection's two addresses, and the host's name, as the sender sees them
+	Sender    GroupID  // of the rank that sends it
+	Path      [8]byte  // a hash of the connection's two addresses, as the sender sees them
+	Host      [8]byte  // a hash that is the same for all who share the sender's loopback interface
 	Stream    Stream
 	Session   [16]byte // names a secret that the two ranks agreed on earlier, unless it is zero
 }
@@ -127,10 +142,12 @@ func (h *Hello) Encode() []byte {
 	copy(b[88:], h.Path[:])
 	copy(b[56:], h.Nonce[:])
 	copy(b[72:], h.Local[:])
-	b[96], b[97], b[98] = flag(h.Unencrypted), byte(h.Streams), h.Stream.Index
+	b[96], b[97], b[98], b[99] = flag(h.Unencrypted), byte(h.Streams), h.Stream.Index, byte(h.Stream.Role)
 	le.PutUint32(b[100:], h.Stream.Generation)
-	le.PutUint64(b[104:], h.Stream.Resumes)
+	le.PutUint64(b[104:], h.Stream.Record)
 	copy(b[112:], h.Session[:])
+	copy(b[128:], h.Sender[:])
+	copy(b[136:], h.Host[:])
 	return b
 }
 
@@ -166,8 +183,10 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 		Local:     [16]byte(b[72:]),
 		Group:     GroupID(b[48:]),
 		Path:      [8]byte(b[88:]),
-		Stream:    Stream{le.Uint32(b[100:]), b[98], le.Uint64(b[104:])},
+		Stream:    Stream{StreamRole(b[99]), le.Uint32(b[100:]), b[98], le.Uint64(b[104:])},
 		Session:   [16]byte(b[112:]),
+		Sender:    GroupID(b[128:]),
+		Host:      [8]byte(b[136:]),
 	}
 	var fault string
 	switch {
@@ -175,7 +194,7 @@ func ReadHello(r io.Reader) (Hello, []byte, error) {
 		fault = "it has another byte order"
 	case h.World > MaxWorld || h.From >= h.World || h.To >= MaxWorld:
 		fault = fmt.Sprintf("it claims the impossible rank %d of %d, calling rank %d", h.From, h.World, h.To)
-	case h.Purpose == 0 || h.Purpose >= purposeEnd || h.Heartbeat <= 0 || h.Stream.Index >= MaxStreams:
+	case h.Purpose == 0 || h.Purpose >= purposeEnd || h.Heartbeat <= 0 || h.Stream.Index >= MaxStreams || h.Stream.Role > Asks:
 		fault = "its hello is malformed"
 	default:
 		return h, b, nil
