@@ -85,8 +85,7 @@ func FuzzIncomingFrames(f *testing.F) {
 	f.Add(blockOf(3, "hi"), slices.Concat(blockOf(2, "twice"), blockOf(2, "twice")), 0)
 	f.Add(blockOf(3, "hi"), slices.Concat(blockOf(2, "x"), blockOf(1, "y")), 1<<40)
 	f.Fuzz(func(t *testing.T, first, second []byte, lengthError int) {
-		w := watch.Start(watch.Config{Roster: make(watch.Roster, 4), Heartbeat: time.Minute, Alarm: func(wire.Notice) {}})
-		defer w.Close()
+		w := watch.New(watch.Config{Roster: make(watch.Roster, 4), Heartbeat: time.Minute, Alarm: func(wire.Notice) {}})
 		links := &link.Table{
 			Out: []link.Link{1: drain{}, 2: drain{}},
 			In:  []link.Link{3: &replay{data: frameOf(first, 0)}, 2: &replay{data: frameOf(second, max(lengthError, 0))}},

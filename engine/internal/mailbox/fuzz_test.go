@@ -73,8 +73,7 @@ func FuzzMessageFrames(f *testing.F) {
 	f.Add(slices.Concat(frameOf(wire.Call{Kind: acceptFrame, Number: 1}, ""), frameOf(wire.Call{Kind: creditFrame, Number: 1 << 40}, "")))
 	large := make([]byte, maxWhole+1)
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		w := watch.Start(watch.Config{Roster: make(watch.Roster, 2), Heartbeat: time.Minute, Log: slog.Default(), Alarm: func(wire.Notice) {}})
-		defer w.Close()
+		w := watch.New(watch.Config{Roster: make(watch.Roster, 2), Heartbeat: time.Minute, Log: slog.Default(), Alarm: func(wire.Notice) {}})
 		d, err := driver.New(network.Kernel{})
 		require.NoError(t, err)
 		execute.NewQueue(d.Collectives, new(execute.Runner))

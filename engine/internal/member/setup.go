@@ -98,7 +98,7 @@ func (s *setUp) equip(p *Process, config rendezvous.Config) error {
 	s.family.children, s.ended = map[*Member]bool{}, make(chan struct{})
 	s.Links = link.NewTable(world, d.Collectives.Wake, func(peer int) { s.dialOnDemand(peer, wire.Data) })
 	s.Mailbox = mailbox.New(d.Messages, config.Rank, world, func(peer int) { s.dialOnDemand(peer, wire.Messages) })
-	s.watch = watch.Start(watch.Config{
+	s.watch = watch.New(watch.Config{
 		Rank: config.Rank, Roster: config.Roster, Heartbeat: config.Heartbeat, Log: config.Log, Dial: s.dialForWatch, Activity: s.activity,
 		RingOnly: settings.RingOnly, Alarm: s.onNotice, Tick: s.tick,
 	})
@@ -108,6 +108,7 @@ func (s *setUp) equip(p *Process, config rendezvous.Config) error {
 	})
 	s.Queue = execute.NewQueue(d.Collectives, s.runner)
 	d.Start(driver.Config{Watch: s.watch, Home: homeOf(config), End: s.end})
+	s.watch.Start()
 	return nil
 }
 

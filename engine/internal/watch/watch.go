@@ -57,8 +57,8 @@ type Watch struct {
 	deadline    time.Duration // of the machine's next tick, by the clock
 }
 
-// Start starts watching. Neighbours are attached as they connect.
-func Start(config Config) *Watch {
+// New returns a watch, which must be started. Neighbours are attached as they connect.
+func New(config Config) *Watch {
 	w := &Watch{
 		Config:        config,
 		position:      position{Position: judge.Position{Awaits: wire.Nobody, SendsTo: wire.Nobody}},
@@ -73,9 +73,11 @@ func Start(config Config) *Watch {
 	})
 	w.position.finishedAt = w.Elapsed()
 	w.clock.tick(judge.MaxHeartbeatInterval)
-	w.spawn(w.runTimer)
 	return w
 }
+
+// Start starts the timer.
+func (w *Watch) Start() { w.spawn(w.runTimer) }
 
 // Part leaves the control ring, and returns once the neighbours know why, or have had their time to hear it.
 func (w *Watch) Part() {

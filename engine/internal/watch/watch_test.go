@@ -16,10 +16,11 @@ import (
 
 func start(t *testing.T, rank int) (w *Watch, alarms <-chan struct{}) {
 	alarm := make(chan struct{}, 16)
-	w = Start(Config{
+	w = New(Config{
 		Rank: rank, Roster: Roster{"a:1", "b:1"}, Heartbeat: time.Minute,
 		Alarm: func(wire.Notice) { alarm <- struct{}{} }, Activity: func() []wire.Fact { return []wire.Fact{failure.Quoted.With("it sleeps")} },
 	})
+	w.Start()
 	t.Cleanup(func() { w.Part(); w.Close() })
 	return w, alarm
 }
