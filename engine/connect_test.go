@@ -178,16 +178,14 @@ func TestBadHandshakesAreRefusedByNameAndTheRealPeerJoins(t *testing.T) {
 	requireWorking(t, group)
 }
 
-func TestOnlyTheBoundAddressListensAndOnlyWhileLinksMayBeNeeded(t *testing.T) {
+func TestOnlyTheBoundAddressListensAndOnlyUntilTheGroupEnds(t *testing.T) {
 	for _, ringOnly := range []bool{true, false} {
 		listeners, addresses := bindAll(t, 4, "127.0.0.1")
 		_, err := net.Dial("tcp", fmt.Sprintf("127.0.0.2:%d", portOf(addresses[0])))
 		require.ErrorContains(t, err, "refused")
 		for r, c := range joinAll(t, listeners, addresses, Options{RingOnly: ringOnly}) {
-			if !ringOnly {
-				dial(t, addresses[r])
-				require.NoError(t, c.Close())
-			}
+			dial(t, addresses[r])
+			require.NoError(t, c.Close())
 			_, err := net.Dial("tcp", addresses[r])
 			require.ErrorContains(t, err, "refused")
 		}
@@ -255,24 +253,28 @@ func TestHoldersOfTheTokenThatDisagreeFailAtOnce(t *testing.T) {
 		"world size":       func(_ *Options, addresses []string) []string { return append(addresses[:4:4], "127.0.0.1:1") },
 		"in rank order":    func(_ *Options, a []string) []string { return []string{a[3], a[1], a[2], a[0]} },
 	} {
-		listeners, addresses := bindAll(t, 4, "127.0.0.1")
-		for _, err := range together(4, func(r int) error {
-			options, roster := Options{}, addresses
-			if r == 2 {
-				roster = deviate(&options, addresses)
+		t.Run(text, func(t *testing.T) {
+			t.Parallel()
+			listeners, addresses := bindAll(t, 4, "127.0.0.1")
+			for _, err := range together(4, func(r int) error {
+				options, roster := Options{}, addresses
+				if r == 2 {
+					roster = deviate(&options, addresses)
+				}
+				_, err := join(t, listeners[r], r, roster, options)
+				return err
+			}) {
+				require.ErrorContains(t, err, text)
 			}
-			_, err := join(t, listeners[r], r, roster, options)
-			return err
-		}) {
-			require.ErrorContains(t, err, text)
-		}
+		})
 	}
 }
 
 func TestAllNameTheRankThatNeverCame(t *testing.T) {
 	eachMode(t, func(t *testing.T, options Options) {
+		t.Parallel()
 		listeners, addresses := bindAll(t, 6, "127.0.0.1")
-		require.NoError(t, listeners[5].Close())
+		addresses[5] = "127.0.0.1:1" // a port that was freed could be taken by another test
 		options.ConnectTimeout = time.Second
 		for _, err := range together(5, func(r int) error {
 			_, err := join(t, listeners[r], r, addresses, options)

@@ -94,6 +94,12 @@ func (r *rig) Write(line []byte) (int, error) {
 	return r.logged.Write(line)
 }
 
+func (r *rig) log() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.logged.String()
+}
+
 // cutOff blocks the network between some ranks and all others, or mends it. A proxy stands with its rank.
 func (r *rig) cutOff(ranks []int, blocked bool) {
 	for _, inside := range ranks {

@@ -274,7 +274,7 @@ func (t *trial) run(test *testing.T) {
 			for rank, o := range outcomes {
 				t.tell("rank %d: %v", rank, o)
 			}
-			test.Fatalf("rank %d %s\n%s\nthe last harm came at %v\n%s", rank, problem, strings.Join(t.story, "\n"), t.harm, t.logged.String())
+			test.Fatalf("rank %d %s\n%s\nthe last harm came at %v\n%s", rank, problem, strings.Join(t.story, "\n"), t.harm, t.log())
 		}
 	}
 }
