@@ -64,8 +64,8 @@ type Dialled struct {
 func (e Dialled) apply(m *Machine) {
 	switch {
 	case e.Doubted == forOpinion:
-		if delete(m.probing, e.Rank); e.Err == nil {
-			m.vouch(e.Rank, noConn)
+		if delete(m.probing, e.Rank); e.Err == nil || e.Gone {
+			m.vouch(wire.Vouch{Rank: e.Rank, Gone: e.Gone}, noConn)
 		}
 	case e.Doubted == forLifeSign && e.Err == nil:
 		m.lifeSigns[e.Rank] = lifeSign{since: m.at.Now}

@@ -38,9 +38,10 @@ func (m *Machine) Missed(wait wire.Wait) (wire.Notice, bool) {
 	return forUser(failure.Missed(notice, failure.Waiting(wait))), left
 }
 
-// forUser names no rank that only counts as gone because it could not be reached.
+// forUser names no rank that was found missing round a gap. It may have left over another rank's fault, or be behind a link
+// that has failed.
 func forUser(notice wire.Notice) wire.Notice {
-	if slices.ContainsFunc(notice.Facts, failure.Unreached.Is) {
+	if slices.ContainsFunc(notice.Facts, failure.Unreached.Is) || slices.ContainsFunc(notice.Facts, failure.Vanished.Is) {
 		notice.Culprit = wire.Nobody
 	}
 	return notice

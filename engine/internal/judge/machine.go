@@ -81,10 +81,10 @@ type Machine struct {
 	gap           gap
 	notices       []wire.Notice // in order of arrival, at most one for each culprit and departure
 	rollCall      rollCall
-	answers       map[int]activity      // by rank
-	lifeSigns     map[int]lifeSign      // by rank
-	probing       map[int]bool          // the ranks that it is dialling for a second opinion
-	vouched       map[int]time.Duration // until when
+	answers       map[int]activity // by rank
+	lifeSigns     map[int]lifeSign // by rank
+	probing       map[int]bool     // the ranks that it is dialling for a second opinion
+	vouched       map[int]voucher  // by rank
 	inquiries     [subjects]*inquiry
 	nextReview    time.Duration // of the inquiries, and of a tally that is held
 }
@@ -93,7 +93,7 @@ type Machine struct {
 func New(config Config) *Machine {
 	return &Machine{
 		config: config, rollCall: rollCall{published: map[int32]uint32{}}, answers: map[int]activity{},
-		lifeSigns: map[int]lifeSign{}, probing: map[int]bool{}, vouched: map[int]time.Duration{},
+		lifeSigns: map[int]lifeSign{}, probing: map[int]bool{}, vouched: map[int]voucher{},
 	}
 }
 
@@ -114,7 +114,7 @@ func (m *Machine) Receive(at Moment, from Conn, message wire.Message) {
 	case wire.Doubt:
 		m.giveOpinion(message, from)
 	case wire.Vouch:
-		m.vouch(message.Rank, from)
+		m.vouch(message, from)
 	case wire.Question:
 		m.question(message.Rank, from)
 	case wire.Answer:

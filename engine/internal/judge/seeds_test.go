@@ -281,7 +281,7 @@ func (t *trial) drawHarm(w *worker) (string, func()) {
 		return "it freezes", func() { t.harms(afterSilence, w.rank()); inProcess(w, freeze) }
 	case 4:
 		part := t.random.Perm(world)[:1+t.random.IntN(world/2)]
-		return fmt.Sprint("ranks ", part, " are cut off for good"), func() { t.harms(afterSilence); t.cutOff(part, 1) }
+		return fmt.Sprint("ranks ", part, " are cut off for good"), func() { t.harms(afterSilence, part...); t.cutOff(part, 1) }
 	case 5:
 		return "its link to the next rank fails for good", func() {
 			// No heartbeats pass on a link between ranks that are no neighbours in a split.
@@ -336,10 +336,11 @@ func (t *trial) run() (problem string) {
 	return ""
 }
 
-// mayBeNamed reports whether a rank is at fault, or reaches no more than half of its group.
+// mayBeNamed reports whether a rank is at fault, or reaches no more than half of those that have not closed its group.
 func (t *trial) mayBeNamed(w *worker) bool {
-	reached := slices.DeleteFunc(slices.Clone(w.all), func(other *worker) bool { return !t.joins(w.node, other.node) })
-	return t.atFault[w.process] || 2*len(reached) <= len(w.all)
+	open := slices.DeleteFunc(slices.Clone(w.all), func(other *worker) bool { return other.finished && other != w })
+	reached := slices.DeleteFunc(slices.Clone(open), func(other *worker) bool { return !t.joins(w.node, other.node) })
+	return t.atFault[w.process] || 2*len(reached) <= len(open)
 }
 
 // check says what is wrong with a rank's end.
@@ -347,6 +348,9 @@ func (t *trial) check(w *worker) (problem string) {
 	limit := t.harmAt + t.learnedIn + 700*ms // for an outage, and for a rank's own thinking
 	if t.inSetUp {
 		limit += connectTimeout
+	}
+	if w.verdict != nil && slices.ContainsFunc(w.verdict.Facts, failure.Unreached.Is) { // a gap is closed one rank at a time
+		limit += time.Duration(len(w.all)) * heartbeat
 	}
 	switch {
 	case !w.isOver():

@@ -41,8 +41,10 @@ func (e *evidence) blameLoss(witness, lost int, how failure.Phrase) wire.Notice 
 			unreached++
 		}
 	}
-	switch {
-	case e.Counted.Has(lost) || e.vouched(lost):
+	switch word, isVouchedFor := e.vouched(lost); {
+	case isVouchedFor && word.Gone:
+		return failure.New(wire.PeerLost, wire.Nobody, failure.WentUnheard.With(lost, witness))
+	case e.Counted.Has(lost) || isVouchedFor:
 		return failure.New(wire.PeerLost, wire.Nobody, failure.LinkOut.With(witness, lost, e.waited))
 	case len(reached) > unreached:
 		return failure.Gone(lost, wire.Died, how.With(lost, e.waited))

@@ -14,12 +14,12 @@ type evidence struct {
 	waited  time.Duration
 	roster  Roster
 	left    func(rank int) (wire.Notice, bool)
-	vouched func(rank int) bool
+	vouched func(rank int) (wire.Vouch, bool)
 	waits   map[int]wire.Wait // by rank
 }
 
 func (m *Machine) evidence(tally *wire.Tally, waited time.Duration) *evidence {
-	e := &evidence{tally, waited, m.config.Roster, m.Left, m.isVouchedFor, map[int]wire.Wait{}}
+	e := &evidence{tally, waited, m.config.Roster, m.Left, m.vouchFor, map[int]wire.Wait{}}
 	for _, wait := range tally.Waits {
 		if wait.Age >= waited/4 { // or else its rank is getting on, and is held up by nobody
 			e.waits[int(wait.Rank)] = wait

@@ -8,7 +8,7 @@ import (
 
 // A roll call only passes along the ring, so it cannot tell a rank that is cut off from one whose two sides of the ring have
 // both failed. A rank whose neighbour's host is silent therefore asks the ranks behind it for a second opinion. They dial that
-// neighbour, and vouch for it if it answers.
+// neighbour, and vouch for it if its host answers.
 const (
 	doubtAfter   = 600 * time.Millisecond // of silence, which is before any roll call gives up on a neighbour
 	doubtEvery   = time.Second
@@ -26,7 +26,7 @@ func (m *Machine) seekSecondOpinion(conn Conn) {
 
 func (m *Machine) giveOpinion(doubt wire.Doubt, source Conn) {
 	if doubt.Rank == m.config.Rank {
-		m.vouch(doubt.Rank, noConn)
+		m.vouch(wire.Vouch{Rank: doubt.Rank}, noConn)
 		return
 	}
 	if doubt.Rank < len(m.config.Roster) && !m.closed && !m.probing[doubt.Rank] {
@@ -37,11 +37,19 @@ func (m *Machine) giveOpinion(doubt wire.Doubt, source Conn) {
 	}
 }
 
-func (m *Machine) vouch(rank int, source Conn) {
-	if until, known := m.vouched[rank]; !known || until-m.at.Now < vouchHoldsOn-doubtEvery/2 {
-		m.vouched[rank] = m.at.Now + vouchHoldsOn
-		m.broadcast(wire.Vouch{Rank: rank}, source)
+// voucher is the latest word on a rank.
+type voucher struct {
+	wire.Vouch
+	until time.Duration
+}
+
+func (m *Machine) vouch(word wire.Vouch, source Conn) {
+	if last, known := m.vouched[word.Rank]; !known || last.until-m.at.Now < vouchHoldsOn-doubtEvery/2 {
+		m.vouched[word.Rank] = voucher{word, m.at.Now + vouchHoldsOn}
+		m.broadcast(word, source)
 	}
 }
 
-func (m *Machine) isVouchedFor(rank int) bool { return m.at.Now < m.vouched[rank] }
+func (m *Machine) vouchFor(rank int) (word wire.Vouch, holds bool) {
+	return m.vouched[rank].Vouch, m.at.Now < m.vouched[rank].until
+}

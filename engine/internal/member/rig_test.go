@@ -55,12 +55,13 @@ type rig struct {
 
 // outcome is how a rank's program has ended.
 type outcome struct {
-	over   bool
-	at     time.Duration
-	since  time.Duration // when its last call began
-	wrong  error         // it was given a wrong value
-	notice *wire.Notice  // that failed it, with the culprit as a rank of the job
-	text   string
+	over    bool
+	at      time.Duration
+	since   time.Duration // when its last call began
+	wrong   error         // it was given a wrong value
+	notice  *wire.Notice  // that failed it, with the culprit as a rank of the job
+	inSetUp bool          // of the job's group or of a split
+	text    string
 }
 
 func (o outcome) String() string {
@@ -166,7 +167,7 @@ func (r *rig) live(ctx context.Context, number int, reservation *rendezvous.Rese
 	}
 	self := &rank{rig: r, ctx: ctx, Member: m, inJob: ranks}
 	if m == nil {
-		r.note(number, self.failed(notice, r.addresses))
+		r.note(number, self.failed(notice, r.addresses, true))
 		return
 	}
 	m.Driver.SetTimeout(timeout)
@@ -191,7 +192,7 @@ func (r *rig) note(rank int, err error) {
 	defer r.mu.Unlock()
 	o := outcome{over: true, at: r.now(), since: r.outcomes[rank].since}
 	if f, ok := errors.AsType[*failed](err); ok {
-		o.notice, o.text = &f.notice, f.text
+		o.notice, o.text, o.inSetUp = &f.notice, f.text, f.inSetUp
 	} else {
 		o.wrong = err
 	}
@@ -208,22 +209,23 @@ type rank struct {
 }
 
 type failed struct {
-	notice wire.Notice
-	text   string
+	notice  wire.Notice
+	inSetUp bool
+	text    string
 }
 
 func (f *failed) Error() string { return f.text }
 
-func (r *rank) failed(notice wire.Notice, roster failure.Roster) error {
+func (r *rank) failed(notice wire.Notice, roster failure.Roster, inSetUp bool) error {
 	if notice.Culprit != wire.Nobody {
 		notice.Culprit = r.inJob[notice.Culprit]
 	}
-	return &failed{notice, roster.Sentence(notice.Facts...)}
+	return &failed{notice, inSetUp, roster.Sentence(notice.Facts...)}
 }
 
 func (r *rank) explain(err error) error {
 	if ending, ok := errors.AsType[*Ending](err); ok {
-		return r.failed(ending.Notice, r.Roster())
+		return r.failed(ending.Notice, r.Roster(), false)
 	}
 	return err
 }
@@ -329,7 +331,7 @@ func (r *rank) inSplit(colors int, program func(*rank) error) error {
 	})
 	switch {
 	case notice != nil:
-		return r.failed(*notice, r.Roster())
+		return r.failed(*notice, r.Roster(), true)
 	case err != nil:
 		return r.explain(err)
 	}

@@ -45,7 +45,7 @@ type trial struct {
 	gone      map[int]bool  // the ranks that are killed or frozen, whose outcomes do not count
 	harm      time.Duration // when the last fault came that must end the job, or 0
 	learnedIn time.Duration // how soon after that every rank must have ended
-	cuts      bool          // the network has failed for good somewhere
+	cuts      int           // places in which the network has failed for good
 }
 
 type step func(*rank) error
@@ -227,7 +227,10 @@ func (t *trial) drawHarm() (string, fault) {
 func (t *trial) harms(learnedIn time.Duration, areGone bool, ranks ...int) {
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	t.harm, t.learnedIn, t.cuts = t.now(), max(t.learnedIn, learnedIn), t.cuts || len(ranks) == 0
+	t.harm, t.learnedIn = t.now(), max(t.learnedIn, learnedIn)
+	if len(ranks) == 0 {
+		t.cuts++
+	}
 	for _, rank := range ranks {
 		t.atFault[rank], t.gone[rank] = true, t.gone[rank] || areGone
 	}
@@ -294,10 +297,13 @@ func (t *trial) judge(o outcome) (problem string) {
 	limit, mayName := max(t.harm, o.since)+t.learnedIn+t.delays+20*t.latency, t.atFault[o.notice.Culprit]
 	// At set-up, a rank that cannot be reached looks like one that is late, and then like one that never came.
 	if strings.Contains(o.text, "connect_timeout") {
-		limit, mayName = limit+connectTimeout+time.Second, mayName || t.cuts
+		limit, mayName = limit+connectTimeout+time.Second, mayName || t.cuts > 0
 	}
-	if strings.Contains(o.text, "went away while the group formed") { // which may be a proxy that restarts
-		limit += 2 * time.Second
+	if o.inSetUp { // where a port that has closed may be a proxy's, and the ring has gaps to get the word across
+		limit += 2*time.Second + warnWithin + 2*setUpGrace
+	}
+	if t.settings.RingOnly && t.cuts > 1 { // no rank but its neighbours may dial one that two failed links have set apart
+		mayName = true
 	}
 	switch {
 	case o.notice.Culprit != wire.Nobody && !mayName:

@@ -48,11 +48,16 @@ func (d Doubt) Encode() []byte {
 	return message(doubtType, append(le.AppendUint32(nil, uint32(d.Rank)), d.Asked))
 }
 
-// Vouch says that a rank has answered such a dial.
-type Vouch struct{ Rank int }
+// Vouch says that the host of a rank has answered such a dial.
+type Vouch struct {
+	Rank int
+	Gone bool // the rank is no longer there
+}
 
 // Encode implements Message.
-func (v Vouch) Encode() []byte { return message(vouchType, le.AppendUint32(nil, uint32(v.Rank))) }
+func (v Vouch) Encode() []byte {
+	return message(vouchType, append(le.AppendUint32(nil, uint32(v.Rank)), flag(v.Gone)))
+}
 
 const (
 	heartbeatType = iota + 1
@@ -137,8 +142,8 @@ func ReadMessage(r io.Reader) (Message, error) {
 		return Question{signed(b)}, nil
 	case head[0] == doubtType && size == 5 && le.Uint32(b) < MaxWorld && b[4] < 255:
 		return Doubt{signed(b), b[4]}, nil
-	case head[0] == vouchType && size == 4 && le.Uint32(b) < MaxWorld:
-		return Vouch{signed(b)}, nil
+	case head[0] == vouchType && size == 5 && le.Uint32(b) < MaxWorld && b[4] <= 1:
+		return Vouch{signed(b), b[4] == 1}, nil
 	case head[0] == answerType && size >= 4 && le.Uint32(b) < MaxWorld:
 		if facts, ok := parseFacts(b[4:]); ok {
 			return Answer{signed(b), facts}, nil
