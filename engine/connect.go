@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"crypto/fips140"
 	"runtime"
 
 	"silvic-net/engine/internal/expose"
@@ -20,6 +21,9 @@ var process = member.Process{Network: network.Kernel{}}
 // Connect takes over the listener, unless it refuses its arguments. ctx covers set-up only: to cancel it aborts the
 // other ranks too.
 func Connect(ctx context.Context, listener *Listener, rank int, addresses []string, token []byte, options Options) (*TCPCollective, error) {
+	if err := checkFIPS(); err != nil {
+		return nil, err
+	}
 	options, err := options.complete()
 	if err != nil {
 		return nil, err
@@ -58,6 +62,15 @@ func newCollective(m *member.Member) *TCPCollective {
 	c := &TCPCollective{s, expose.NewRef(expose.Group{Member: m, Public: s.public, Close: s.leave})}
 	runtime.SetFinalizer(c, func(c *TCPCollective) { go c.Close() }) //nolint:errcheck // It is always nil.
 	return c
+}
+
+// checkFIPS refuses the mode in which Go panics at a short token, and has no AES-GCM with numbered nonces.
+func checkFIPS() error {
+	if fips140.Enforced() {
+		return usage("GODEBUG=fips140=only forbids cryptography that silvic-net needs: " +
+			"set GODEBUG=fips140=on, which also uses Go's FIPS 140-3 module")
+	}
+	return nil
 }
 
 func checkRoster(rank int, addresses []string) (watch.Roster, error) {

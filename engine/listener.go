@@ -44,6 +44,9 @@ func BindAdvertised(host, advertised string, ports ...int) (*Listener, error) {
 }
 
 func bind(host, advertised string, ports []int, advertise func(bound *net.TCPAddr) string) (*Listener, error) {
+	if err := checkFIPS(); err != nil {
+		return nil, err
+	}
 	if err := rendezvous.CheckPorts(ports); err != nil {
 		return nil, usage("%v", err)
 	}

@@ -5,12 +5,16 @@ import ctypes
 import mmap
 import os
 import resource
+import signal
 import sys
 from collections.abc import Iterator
 
-from ._errors import RendezvousError
+from . import _shim
+from ._errors import RendezvousError, UsageError
 
 _DESCRIPTORS = 4
+# Enough for a group at work on a few cores. To try for many more could starve another process.
+_THREADS = 12
 # Most of the address space is only reserved. The threads' stacks count as data.
 _ADDRESS_SPACE_MIB = 960
 _DATA_MIB = 128
@@ -18,6 +22,9 @@ _DATA_MIB = 128
 # could leave too little for what Go must have.
 _AMPLE_ADDRESS_SPACE_MIB = 2048
 _M_ARENA_MAX = -8
+# A thread brings these on itself, and to block one would end the process without its handler.
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSYS}
+_FIPS_MODES = ("", "off", "on", "only", "debug")
 
 
 @contextlib.contextmanager
@@ -40,6 +47,11 @@ def room_to_load() -> Iterator[None]:
                 f"cannot load the engine, which needs {needed} MiB more {what}, little of which it "
                 f"uses: raise the limit ({limit})"
             )
+    if not _shim.can_start_threads(_THREADS):
+        raise RendezvousError(
+            f"cannot load the engine, which needs to start {_THREADS} more threads: raise the "
+            "limit (ulimit -u, or the container's pids.max)"
+        )
     if sys.platform != "linux" or _can_map(_AMPLE_ADDRESS_SPACE_MIB, mmap.PROT_READ):
         yield
         return
@@ -58,6 +70,27 @@ def descriptor_limit_kept() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+@contextlib.contextmanager
+def signals_blocked() -> Iterator[None]:
+    """Surrounds the loading too. Go's threads inherit the mask, and leave signals to the others."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def check_fips_mode() -> None:
+    """Refuses a FIPS mode that Go does not know."""
+    settings = dict(each.partition("=")[::2] for each in os.getenv("GODEBUG", "").split(","))
+    if (mode := settings.get("fips140", "")) not in _FIPS_MODES:
+        raise UsageError(
+            f"cannot load the engine: GODEBUG has fips140={mode}, which is not a FIPS mode of "
+            "Go's; use fips140=on or fips140=off"
+        )
 
 
 def _can_map(mebibytes: int, protection: int) -> bool:

@@ -43,8 +43,10 @@ def load() -> ModuleType:
     if _forked:
         _refuse_fork()
     if _module is None:
+        _limits.check_fips_mode()
         with _limits.room_to_load(), _limits.descriptor_limit_kept():
-            module = importlib.import_module("._core", __package__)
+            with _limits.signals_blocked():
+                module = importlib.import_module("._core", __package__)
             module.bridge_TakeLogs()  # which waits until the runtime has started
         library = ctypes.CDLL(module.__file__)
         start, resume, skip, collect, abort = (
@@ -60,7 +62,11 @@ class _Lazy:
     """Stands for the extension module, and goes through `load` at each use."""
 
     def __getattr__(self, name: str) -> object:
-        return getattr(load(), name)
+        module = load()
+        # Await lies on a message's path, where the shim does this at its pauses and saves the time.
+        if name != "bridge_Await":
+            _shim.mend_signal_handlers()
+        return getattr(module, name)
 
 
 if TYPE_CHECKING:
@@ -139,7 +145,7 @@ class Handle:
     def __init__(self, number: int) -> None:
         self.number = check(number)
         self._sockets: list[tuple[int, os.stat_result]] = []
-        self._finalizer = weakref.finalize(self, core.bridge_Close, number, False)
+        self._finalizer = weakref.finalize(self, lambda: core.bridge_Close(number, False))
         _handles.add(self)
 
     def note_sockets(self) -> None:

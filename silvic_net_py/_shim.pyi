@@ -125,6 +125,12 @@ def attach(
 ) -> None:
     """Takes the addresses of the bridge's functions, and what to run at a pause or after a fork."""
 
+def mend_signal_handlers() -> None:
+    """Adds SA_ONSTACK to each handler that lacks it, without which a signal can crash Go."""
+
+def can_start_threads(count: int, /) -> bool:
+    """Whether the process may have that many more threads at once."""
+
 def calls_made() -> int:
     """How many calls this thread has submitted or skipped."""
 

@@ -101,6 +101,7 @@ PyObject *silvic_lightgbm_begin(PyObject *module, PyObject *args) {
 	if (training.throw) return PyErr_Format(PyExc_RuntimeError, "this thread is already training");
 	if (!PyArg_ParseTuple(args, "LLKbbpd", &training.handle, &training.rank, &throw, &training.reduce_scatter,
 	                      &training.allgather, &has_start, &training.start)) return NULL;
+	silvic_mend_handlers();
 	training.throw = (void (*)(const char *))(uintptr_t)throw;
 	training.status = SILVIC_DONE, training.error = 0, training.start_state = has_start ? TO_REPLACE : AS_IT_IS;
 	return Py_BuildValue("KK", (unsigned long long)(uintptr_t)reduce_scatter, (unsigned long long)(uintptr_t)allgather);

@@ -54,6 +54,8 @@ static PyType_Spec group_spec = {
 
 static PyMethodDef functions[] = {
     {"attach", attach, METH_VARARGS},
+    {"mend_signal_handlers", silvic_mend_signal_handlers, METH_NOARGS},
+    {"can_start_threads", silvic_can_start_threads, METH_O},
     {"calls_made", silvic_calls_made, METH_NOARGS},
     {"count_call", silvic_count_call, METH_NOARGS},
     {"set_timeout", silvic_set_timeout, METH_O},

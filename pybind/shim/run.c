@@ -56,6 +56,7 @@ int silvic_pause(silvic_request *request) {
 	PyObject *result = PyErr_CheckSignals() ? NULL : PyObject_CallFunction(
 	    silvic_engine.on_pause, "Li", (long long)request->handle, request->logs_pending);
 	request->logs_pending = 0;
+	silvic_mend_handlers();
 	if (!result) {
 		abort_for_exception(request->handle);
 		return SILVIC_RAISED;
@@ -137,6 +138,7 @@ PyObject *silvic_set_timeout(PyObject *module, PyObject *nanoseconds) {
 PyObject *silvic_skip(PyObject *group, PyObject *unused) {
 	silvic_request request = {.handle = ((Group *)group)->handle};
 	this_thread.calls_made++;
+	silvic_mend_handlers();
 	if (silvic_engine.usable) without_gil(silvic_engine.skip, &request);
 	return PyLong_FromLongLong(request.error);
 }
@@ -144,6 +146,7 @@ PyObject *silvic_skip(PyObject *group, PyObject *unused) {
 PyObject *silvic_collect(PyObject *module, PyObject *handle) {
 	silvic_request request = {.handle = PyLong_AsLongLong(handle)};
 	if (PyErr_Occurred()) return NULL;
+	if (silvic_pause_is_due()) silvic_mend_handlers();
 	without_gil(silvic_engine.collect, &request);
 	return Py_BuildValue("LLLi", (long long)request.id, (long long)request.error, (long long)request.source, request.logs_pending);
 }

@@ -52,6 +52,11 @@ PyObject *silvic_set_timeout(PyObject *module, PyObject *nanoseconds);
 PyObject *silvic_skip(PyObject *group, PyObject *unused);
 PyObject *silvic_collect(PyObject *module, PyObject *handle);
 
+// process.c
+void silvic_mend_handlers(void);
+PyObject *silvic_mend_signal_handlers(PyObject *module, PyObject *unused);
+PyObject *silvic_can_start_threads(PyObject *module, PyObject *number);
+
 // general.c
 typedef struct {
 	Py_buffer *views;
