@@ -4,11 +4,11 @@ import contextlib
 import ctypes
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import silvic_net_py as sn
 
 CLONE_NEWNET = 0x40000000
+NETWORK = "10.77.0.0/24"
 
 
 def shell(script):
@@ -23,6 +23,17 @@ def enter(host):
     """Moves this thread, and the threads that it starts, to a host."""
     with open(f"/run/netns/host{host}") as namespace:
         assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
+
+
+@contextlib.contextmanager
+def visit(host):
+    """Moves this thread to a host for a while. The sockets that it makes there stay there."""
+    with open("/proc/thread-self/ns/net") as home:
+        enter(host)
+        try:
+            yield
+        finally:
+            assert ctypes.CDLL(None).setns(home.fileno(), CLONE_NEWNET) == 0
 
 
 def bind(host, ports=None):
@@ -58,19 +69,15 @@ def mend(count):
         on(host, "nft flush ruleset; ip route flush type blackhole")
 
 
-def reset(host, other):
-    """Resets the connections between two hosts, and returns how many there were."""
-    command = [*prefix(host), "ss", "-KHt", "dst", address(other)]
+def reset(host, other=None):
+    """Resets a host's connections with another, or with all, and returns how many there were."""
+    command = [*prefix(host), "ss", "-KHt", "dst", NETWORK if other is None else address(other)]
     return len(subprocess.check_output(command).splitlines())
 
 
 def server(host, port):
-    def listen():
-        enter(host)
+    with visit(host):
         return socket.create_server((address(host), port))
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(listen).result()
 
 
 @contextlib.contextmanager

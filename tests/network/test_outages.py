@@ -8,9 +8,11 @@ import hosts
 import numpy as np
 import pytest
 from calls import Call
-from ranks import Ranks, listen, tell
+from ranks import Ranks, listen, run, tell
 
 import silvic_net_py as sn
+
+HOUR = 3600
 
 
 @pytest.fixture(autouse=True)
@@ -39,13 +41,23 @@ def stop(ranks):
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "ring"])
-def test_resets_between_neighbours_go_unnoticed(algorithm):
-    with Ranks(until_told, 4, bind=hosts.bind, algorithm=algorithm) as ranks:
-        ranks.hear_all()
-        for _ in range(3):
-            assert hosts.reset(1, 2) >= 2
-            time.sleep(0.5)
-        stop(ranks)
+def test_resets_between_neighbours_go_unnoticed(algorithm, tmp_path):
+    flags = [tmp_path / str(n) for n in range(3)]
+
+    def work(group):
+        call = Call("allreduce", (1000,)).prepare(group)
+        for flag in flags:
+            call()
+            tell()
+            while not group.allreduce(flag.exists(), "max"):
+                call()
+
+    with Ranks(work, 4, bind=hosts.bind, algorithm=algorithm) as ranks:
+        for flag in flags:
+            assert ranks.hear_all() == [None] * 4
+            assert hosts.reset(1, 2) >= 1
+            flag.touch()
+        ranks.values()
 
 
 def test_a_link_that_was_reset_while_idle_carries_a_large_call():
@@ -112,3 +124,53 @@ def test_a_frozen_rank_on_the_only_other_host_is_named():
         ranks.hear_all()
         ranks.signal(1, signal.SIGSTOP)
         ranks.blame(sn.PeerLostError, 1, "silent", but=1)
+
+
+def test_resets_while_ranks_split_go_unnoticed(tmp_path):
+    flags = [tmp_path / str(n) for n in range(8)]
+
+    def work(group):
+        for flag in flags:
+            tell()
+            while not group.allreduce(flag.exists(), "max"):
+                with group.split(0, -group.rank) as child:
+                    assert child.allreduce(group.rank) == 3
+
+    with Ranks(work, 3, bind=hosts.bind, timeout=HOUR) as ranks:
+        for n, flag in enumerate(flags):
+            assert ranks.hear_all() == [None] * 3
+            assert hosts.reset(n % 3) >= 2
+            flag.touch()
+        ranks.values()
+
+
+def test_a_rank_may_lose_its_interface_as_soon_as_it_has_closed():
+    def work(group):
+        data = np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8)
+        with group:
+            received = group.broadcast(data.copy() if group.rank == 0 else np.zeros_like(data))
+        if group.rank == 0:
+            hosts.shell("ip link set eth0 down")
+        return np.array_equal(received, data)
+
+    hosts.on(0, "tc qdisc add dev eth0 root tbf rate 20mbit burst 32k latency 1s")
+    assert run(work, 2, bind=hosts.bind, timeout=HOUR) == [True] * 2
+
+
+@pytest.mark.parametrize(("frozen", "killed"), [(2, 5), (4, 3)])
+def test_a_frozen_rank_does_not_hold_up_the_news_of_a_killed_one(frozen, killed):
+    def work(group):
+        group.allreduce(np.zeros(1))
+        tell()
+        while True:
+            group.allreduce(np.zeros(1))
+
+    options = {"transport": "tcp", "timeout": HOUR, "heartbeat_timeout": HOUR}
+    with Ranks(work, 8, bind=lambda rank: hosts.bind(0), **options) as ranks:
+        ranks.hear_all()
+        ranks.signal(frozen, signal.SIGSTOP)
+        time.sleep(0.3)
+        ranks.signal(killed, signal.SIGKILL)
+        for rank in set(range(8)) - {frozen, killed}:
+            error = ranks.hear(rank).error
+            assert (type(error), error.peer) == (sn.PeerLostError, killed), error
