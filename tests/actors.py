@@ -19,6 +19,9 @@ class AsyncWorker:
     async def run(self, fn, *args):
         return fn(*args)
 
+    async def wait(self, fn):
+        return await fn()
+
 
 def on_all(actors, fn, *args):
     return [actor.run.remote(fn, *args) for actor in actors]

@@ -1,6 +1,8 @@
 """Collectives and messages as data, each of which can make itself and check its result."""
 
 import dataclasses
+import functools
+import threading
 
 import numpy as np
 import reference
@@ -19,6 +21,14 @@ OF_ANY_LENGTH = ["allgather_bytes", "allgather_object", "broadcast_object", "all
 OF_ANY_LENGTH += ["gather_object", "scatter_object", "split"]
 COLLECTIVES = ["allreduce"] * 3 + WITH_TWINS + OF_ANY_LENGTH
 MESSAGES = ["sendrecv", "send_and_recv", "send_and_recv_any", "send_and_recv_object"]
+
+_drawing = threading.Lock()
+
+
+@functools.lru_cache(maxsize=1)
+def _inputs(seed, world, shape, dtype):
+    """Every rank's array. Ranks that are threads of one process draw them only once."""
+    return [reference.sample(seed, rank, shape, dtype) for rank in range(world)]
 
 
 class AsyncTwins:
@@ -51,8 +61,8 @@ class Call:
 
     def prepare(self, group):
         """Returns a function that makes the call on this rank, and checks the result."""
-        ranks = range(group.world_size)
-        inputs = [reference.sample(self.seed, rank, self.shape, self.dtype) for rank in ranks]
+        with _drawing:
+            inputs = _inputs(self.seed, group.world_size, self.shape, self.dtype)
         if self.by_twin and self.collective in (*WITH_TWINS, "send_and_recv", "send_and_recv_any"):
             group = AsyncTwins(group)
         call, expected = getattr(self, f"_{self.collective}")(group, inputs, inputs[group.rank])

@@ -1,7 +1,9 @@
 import signal
+from pathlib import Path
 
 import hypothesis
 import pytest
+from wirings import MODES
 
 # A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -9,17 +11,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-# The ways in which a group can be wired. All must give the same bits, and fail alike.
-MODES = {
-    "shm": {},
-    "tcp": {"transport": "tcp"},
-    "ring": {"transport": "tcp", "algorithm": "ring"},
-}
-
 
 @pytest.fixture(params=MODES)
 def mode(request):
     return MODES[request.param]
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(Path(__file__).with_name("slow")):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+import silvic_net_py as sn
+
 
 def once(folder, name):
     """Whether this is the first time that any process asks."""
@@ -79,3 +81,25 @@ def is_gone(process, within=20):
     while status.exists() and time.monotonic() < deadline:
         time.sleep(0.02)
     return not status.exists()
+
+
+def recoveries(caplog):
+    return [record.message for record in caplog.records if record.message.startswith("failure ")]
+
+
+def check_replacement(number, folder, caplog, **options):
+    """Strikes one of three workers with a signal, and checks that a new one takes its place."""
+
+    def meanwhile(group, state):
+        once(folder, f"{group.rank}-{os.getpid()}")
+        if (group.rank, len(state["steps"])) == (1, 5):
+            strike(folder, "struck", number)
+
+    for result in sn.ray.run(train, 3, args=(9, meanwhile), max_failures=1, **options):
+        assert result["steps"] == [(step, 3) for step in range(9)]
+        assert (result["weights"] == expected(result["steps"])).all()
+    processes = [[path.name[2:] for path in folder.glob(f"{rank}-*")] for rank in range(3)]
+    assert list(map(len, processes)) == [1, 2, 1] and all(map(is_gone, processes[1]))
+    assert "lost rank 1; waiting for new workers: 2 of 3 are ready" in caplog.text
+    (line,) = recoveries(caplog)
+    assert "lost rank 1; going on with 3 workers" in line

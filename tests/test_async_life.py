@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import ctypes
+import os
 import subprocess
 import sys
 import threading
@@ -12,22 +13,31 @@ import time
 import numpy as np
 import pytest
 from ranks import DEADLINE, Threads, on_another_thread, run
+from recovering import wait_for
 
 import silvic_net_py as sn
 
 LARGE = 1 << 20  # elements of a message that waits for its receive
 
 
-def test_a_blocking_call_completes_while_another_thread_holds_the_gil():
+def test_a_blocking_call_completes_while_another_thread_holds_the_gil(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+
+    def hold_the_gil_until_the_pipe_closes(group):
+        wait_for(group.history)
+        libc = ctypes.PyDLL(None)
+        libc.read(libc.open(bytes(pipe), os.O_RDONLY), ctypes.create_string_buffer(1), 1)
+
     def work(group):
         a = np.ones(1 << 22)
         if group.rank == 0:
-            threading.Timer(0.1, ctypes.PyDLL(None).usleep, [2_500_000]).start()
-        else:
-            time.sleep(0.4)
-        return group.allreduce(a)[-1]
+            threading.Thread(target=hold_the_gil_until_the_pipe_closes, args=[group]).start()
+            return group.allreduce(a)[-1]
+        with open(pipe, "wb"):
+            time.sleep(0.4)  # in which rank 0's call might come back to Python for signals
+            return group.allreduce(a)[-1]
 
-    assert run(work, 2, timeout=1.5) == [2, 2]
+    assert run(work, 2) == [2, 2]
 
 
 def test_a_receive_stands_for_longer_than_the_timeout():
@@ -39,7 +49,7 @@ def test_a_receive_stands_for_longer_than_the_timeout():
         group.send(np.ones(1), 1 - group.rank)
         return stop.result()[0]
 
-    assert run(work, 2, timeout=0.5) == [1, 1]
+    assert run(work, 2, timeout=0.5, connect_timeout=DEADLINE) == [1, 1]
 
 
 async def awaiting(future):

@@ -52,7 +52,7 @@ HOLDERS = {
 
 def assert_refused_until_written(written, call):
     """Checks that the call is refused once, and goes through after the wait that it asks for."""
-    with Threads(2, timeout=5) as threads:
+    with Threads(2) as threads:
         group, peer = threads.groups
         future = group.allreduce_async(np.ones(written.shape), out=written)
         with pytest.raises(sn.UsageError, match=WAIT):

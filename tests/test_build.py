@@ -23,6 +23,7 @@ def test_a_missing_tool_gets_a_plain_message(variables, text):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_an_unsupported_system_fails_to_compile_with_a_clear_message():
     command = [shutil.which("go"), "build", "./engine/internal/link"]
     env = os.environ | {"GOOS": "windows"}

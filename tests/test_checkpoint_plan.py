@@ -120,7 +120,9 @@ def newest_whole(job):
     return whole[-1] if whole else None
 
 
-@pytest.mark.parametrize("first_seed", range(0, 3000, 1000))
+@pytest.mark.parametrize(
+    "first_seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1000, 2000))]
+)
 def test_a_checkpoint_that_has_returned_outlives_one_loss_and_two_never_mix_states(first_seed):
     outcomes = collections.Counter()
     for seed in range(first_seed, first_seed + 1000):

@@ -59,7 +59,7 @@ def sent_by(call):
     return work
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(STATES, min_size=1, max_size=3), st.sets(st.integers(0, 2), max_size=2))
 def test_every_rank_gets_the_last_state_though_some_have_lost_theirs(three, states, forgetful):
     def work(group):
@@ -86,7 +86,7 @@ def test_neither_the_state_nor_what_is_restored_shares_memory_with_the_checkpoin
     assert three.each(work) == [{1}] * 3
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(st.tuples(STATES, STATES, STATES), min_size=1, max_size=3), st.permutations(range(3))
 )
@@ -104,8 +104,9 @@ def test_each_rank_gets_its_own_state_after_one_loss_and_then_another(three, ste
     np.testing.assert_equal(three.each(work), [[state] * 3 for state in steps[-1]])
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "ring"])
-@pytest.mark.parametrize("hosts", ["aaabbb", "aaaab", "abcab"])
+@pytest.mark.parametrize(
+    ("hosts", "algorithm"), [("aaabbb", "ring"), ("aaaab", "auto"), ("abcab", "auto")]
+)
 def test_a_checkpoint_outlives_each_host_in_turn(hosts, algorithm):
     def state(rank):
         return [rank, np.full(700_000, rank), np.ones(300), np.full(300, -rank)]

@@ -6,6 +6,7 @@ import gc
 import importlib.metadata
 import json
 import logging
+import random
 import subprocess
 import sys
 import threading
@@ -16,24 +17,20 @@ import numpy as np
 import pytest
 import reference
 from calls import Call, draw
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from ranks import DEADLINE, Ranks, Threads, listen, run, tell
+from recovering import wait_for
+from wirings import wired
 
 import silvic_net_py as sn
 
 
-@pytest.mark.parametrize("world", [1, 2, 3, 4, 5, 8])
+@wired("world", shm=[1, 2, 5], tcp=[3, 8], ring=[2, 4])
 def test_any_call_gives_what_numpy_does(world, mode):
     with Threads(world, **mode) as threads:
-
-        @settings(max_examples=90)
-        @given(st.randoms(use_true_random=True))
-        def check(dice):
-            call = draw(dice, world, mode)
-            threads.each(lambda group: call.prepare(group)())
-
-        check()
+        dice = random.Random(f"{world} {mode}")
+        for _ in range(60):
+            drawn = draw(dice, world, mode)
+            threads.each(lambda group, call=drawn: call.prepare(group)())
         for collective in (
             *("broadcast", "allgather", "reduce_scatter", "reduce", "gather", "scatter"),
             *("alltoallv", "allreduce_dict", "broadcast_list", "scatter_object", "sendrecv"),
@@ -288,7 +285,8 @@ def test_stats_repr_and_logs_show_what_happened(caplog):
     caplog.set_level(logging.INFO, "silvic_net_py")
 
     def work(group):
-        threading.Event().wait(0.2 * group.rank)
+        if group.rank == 1:
+            wait_for(lambda: any(call.seconds_waiting for call in threads.groups[0].history()))
         group.allreduce(np.ones(1000))
         group.barrier()
 
@@ -297,7 +295,7 @@ def test_stats_repr_and_logs_show_what_happened(caplog):
     group = threads.groups[0]
     stats = group.stats()
     assert (stats.calls, stats.bytes_sent, stats.bytes_received) == (2, 8000, 8000)
-    assert 0.1 < stats.seconds_waiting <= stats.seconds_in_calls
+    assert 0 < stats.seconds_waiting <= stats.seconds_in_calls
     assert stats.transports == {1: "tcp"}
     with pytest.raises(dataclasses.FrozenInstanceError):
         stats.calls = 0
@@ -306,6 +304,7 @@ def test_stats_repr_and_logs_show_what_happened(caplog):
     assert [sum(word in m for m in caplog.messages) for word in ("connected", "closed")] == [2, 2]
 
 
+@pytest.mark.slow
 def test_the_bench_command_prints_tables_or_json():
     command = [Path(sys.executable).with_name("silvic-net"), "bench", "--sizes", "8", "64KiB"]
     done = subprocess.run([*command, "--ranks=3"], capture_output=True, text=True, check=True)

@@ -39,6 +39,7 @@ def run_on_ray(folder):
     run_in(folder, "-c", ON_A_LOCAL_RAY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", samples("neither"))
 def test_a_sample_runs(code, tmp_path):
     (tmp_path / "sample.py").write_text(code)

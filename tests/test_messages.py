@@ -10,6 +10,7 @@ import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ranks import DEADLINE, Ranks, Threads, listen, memory, on_another_thread, raised_by, run, tell
+from wirings import only, wired
 
 import silvic_net_py as sn
 
@@ -57,11 +58,11 @@ def follow(group, program):
     return received
 
 
-@pytest.mark.parametrize("world", [1, 2, 3])
+@wired("world", shm=[1, 3], tcp=[2], ring=[3])
 def test_any_program_of_messages_and_collectives_gives_what_its_steps_in_turn_do(world, mode):
     with Threads(world, **mode) as threads:
 
-        @settings(max_examples=15)
+        @settings(max_examples=8)
         @given(st.randoms(use_true_random=True))
         def check(dice):
             program = draw_program(dice, world)
@@ -165,7 +166,7 @@ def wait_in_a_chain(group):
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@wired("number", shm=[signal.SIGKILL, signal.SIGSTOP], tcp=[signal.SIGSTOP], ring=[signal.SIGKILL])
 def test_a_killed_or_frozen_rank_is_named_through_a_chain_of_receives(number, mode):
     with Ranks(wait_in_a_chain, 5, heartbeat_timeout=1, **mode) as ranks:
         ranks.hear_all()
@@ -173,6 +174,7 @@ def test_a_killed_or_frozen_rank_is_named_through_a_chain_of_receives(number, mo
         ranks.blame(sn.PeerLostError, 3, "a message failed", but=3)
 
 
+@only("shm", "ring")
 def test_a_timeout_names_the_rank_at_the_end_of_the_chain(mode):
     with Ranks(wait_in_a_chain, 5, timeout=1, connect_timeout=DEADLINE, **mode) as ranks:
         ranks.hear_all()

@@ -12,9 +12,9 @@ import dataclasses
 import random
 
 import numpy as np
-import pytest
 import reference
 from ranks import DEADLINE, Ranks, listen, on_another_thread, raised_by, tell
+from wirings import wired
 
 ROUNDS, STEPS = 12, 12
 
@@ -257,7 +257,7 @@ class Player:
         return [v.result() if isinstance(v, future_type) else v for v in values], self.array
 
 
-@pytest.mark.parametrize("world", [2, 3])
+@wired("world", shm=[2, 3], tcp=[3], ring=[2])
 def test_any_mix_of_calls_gives_what_running_them_one_by_one_does(world, mode):
     dice = random.Random(f"{world} {mode}")
     rounds = [Round.draw(dice, world) for _ in range(ROUNDS)]

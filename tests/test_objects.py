@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 from ranks import Threads, memory, run
+from wirings import wired
 
 LARGE = 128 << 20
 SLACK = 0.35  # of one copy, for shared memory, scratch and the interpreter
@@ -23,8 +24,15 @@ def call(request):
     return request.param
 
 
-@pytest.mark.parametrize("transport", ["auto", "tcp"])
-@pytest.mark.parametrize("layout", ["C", "Fortran", "read-only", "many"])
+@pytest.mark.parametrize(
+    ("call", "layout", "transport"),
+    [
+        ("allgather_object", "C", "auto"),
+        ("allgather_object", "many", "tcp"),
+        ("broadcast_object", "Fortran", "tcp"),
+        ("broadcast_object", "read-only", "auto"),
+    ],
+)
 def test_a_large_object_takes_no_memory_but_the_results(call, layout, transport):
     def work(group):
         count = 128 if layout == "many" else 1
@@ -68,7 +76,7 @@ def assert_arrived(received, sent):
     assert received.flags.f_contiguous or not sent.flags.f_contiguous
 
 
-@pytest.mark.parametrize("edge", [64 << 10, 128 << 10, 4 << 20])
+@wired("edge", shm=[64 << 10, 4 << 20], tcp=[128 << 10], ring=[64 << 10])
 def test_arrays_of_any_size_arrive_whole(call, edge, mode):
     def work(group):
         for size in (edge + step for step in (-300, -200, -100, -1, 0, 1, 100)):

@@ -70,7 +70,7 @@ def test_a_refusal_keeps_its_place_behind_another_threads_blocking_call():
 
 
 def test_two_blocking_calls_at_once_are_an_error_behind_an_async_call_too():
-    with Threads(2, timeout=5) as threads:
+    with Threads(2) as threads:
         group = threads.groups[0]
         queued = group.allreduce_async(np.ones(1))
         first = on_another_thread(group.barrier)

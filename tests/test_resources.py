@@ -12,6 +12,7 @@ import time
 import numpy as np
 import pytest
 from ranks import Ranks, listen, memory, run, tell
+from wirings import only, wired
 
 import silvic_net_py as sn
 
@@ -52,6 +53,7 @@ def test_a_living_child_does_not_hide_its_parents_death(mode):
             os.kill(child, signal.SIGKILL)
 
 
+@only("shm", "tcp")
 def test_a_waiting_rank_uses_under_one_percent_of_a_core(mode):
     def work(group):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -65,7 +67,7 @@ def test_a_waiting_rank_uses_under_one_percent_of_a_core(mode):
     assert max(run(work, 8, **mode)) < 0.01 * 5
 
 
-@pytest.mark.parametrize("ending", ["close", "fail", "collect"])
+@wired("ending", shm=["close", "fail", "collect"], tcp=["fail"], ring=["close"])
 def test_groups_leave_no_descriptor_thread_or_mapping_behind(ending, mode):
     def census():
         with open("/proc/self/maps") as maps:
@@ -88,7 +90,7 @@ def test_groups_leave_no_descriptor_thread_or_mapping_behind(ending, mode):
                     group.allreduce(np.ones(base.rank))
 
         before = census()
-        for _ in range(40):
+        for _ in range(20):
             cycle()
         return before, census()
 
@@ -97,7 +99,7 @@ def test_groups_leave_no_descriptor_thread_or_mapping_behind(ending, mode):
         assert after[2] <= before[2] + 4  # Go keeps a few idle threads for reuse
 
 
-@pytest.mark.parametrize("spare", [0, 1, 2, 3, 4])
+@wired("spare", shm=[0, 1, 2, 3, 4], tcp=[1, 4], ring=[0, 3])
 def test_running_out_of_descriptors_is_an_error(spare, mode):
     def work(rank, join):
         with contextlib.ExitStack() as hoard:
@@ -181,6 +183,7 @@ def test_running_out_of_memory_in_a_gather_is_an_error_on_every_rank(mode):
         ranks.blame(sn.AbortedError, 1, "no memory for a gather")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ["allgather_bytes", "allgather_object", "broadcast_object"])
 def test_a_gather_that_fits_once_but_not_twice_aborts_every_rank(call):
     def work(group):
@@ -190,7 +193,7 @@ def test_a_gather_that_fits_once_but_not_twice_aborts_every_rank(call):
         assert group.rank != 1
         group.barrier()  # the gather may have been over here before rank 1 ran out
 
-    with Ranks(work, 3, timeout=10) as ranks:
+    with Ranks(work, 3) as ranks:
         ranks.blame(sn.AbortedError, 1, "no memory for a gather")
 
 

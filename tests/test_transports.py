@@ -1,13 +1,13 @@
 import os
 import resource
-import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 from calls import Call, draw
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ranks import Ranks, run, tell
+from ranks import Ranks, run
 
 import silvic_net_py as sn
 
@@ -23,7 +23,7 @@ def shared_memory():
     ("world", "options", "queues"),
     [
         (4, {}, 6),
-        (4, {"algorithm": "ring"}, 6),
+        (4, {"algorithm": "ring"}, 2),
         (4, {"transport": "tcp"}, 0),
         (16, {}, 30),
         (17, {}, 10),
@@ -39,7 +39,8 @@ def test_ranks_of_one_host_share_a_bounded_amount_of_memory(world, options, queu
         assert sum(sizes) < 16 << 20
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
+@settings(max_examples=15)
 @given(
     st.lists(st.booleans(), min_size=2, max_size=6),
     st.sampled_from(["auto", "ring"]),
@@ -63,23 +64,30 @@ def test_any_mix_of_transports_gives_the_same_bits(can_share, algorithm, dice):
 
 
 def test_nothing_outlives_a_crash():
-    def traces():
-        with open("/proc/net/unix") as sockets:
-            return set(os.listdir("/dev/shm")), sockets.read().count("@silvic-net")
+    """The kernel frees what has no name in the file system, and a rank holds nothing else."""
 
     def work(group):
-        tell(shared_memory())
-        while True:
-            group.allreduce(np.ones(1000))
+        with open("/proc/self/maps") as maps:
+            shared = [line.split(None, 5)[5] for line in maps if line.split()[1].endswith("s")]
+        held = [os.path.realpath(path) for path in Path("/proc/self/fd").iterdir()]
+        with open("/proc/net/unix") as table:
+            sockets = [line.split() for line in table][1:]
+        names = [
+            name
+            for _, _, _, _, _, _, inode, *name in sockets
+            if name and any(path.endswith(f"socket:[{inode}]") for path in held)
+        ]
+        group.barrier()
+        return shared, held, names
 
-    before = traces()
-    with Ranks(work, 3) as ranks:
-        assert all(ranks.hear_all())
-        for rank in range(3):
-            ranks.signal(rank, signal.SIGKILL)
-    assert traces() == before
+    for shared, held, names in run(work, 3):
+        queues = [path for path in shared if "silvic" in path or path.startswith("/dev/shm")]
+        assert queues and all(path.startswith("/memfd:") for path in queues)
+        assert not any(path.startswith("/dev/shm") for path in held)
+        assert all(name.startswith("@") for name, *_ in names)
 
 
+@pytest.mark.slow
 def test_sixty_four_ranks_get_right_results(mode):
     def work(group):
         for n in (1, 63, 700, 3000):

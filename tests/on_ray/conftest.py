@@ -1,23 +1,30 @@
 import os
-import time
+from unittest import mock
 
 import local_ray
 import pytest
 import ray
 from actors import AsyncWorker, Worker
+from recovering import wait_for
+
+
+def pytest_itemcollected(item):
+    # One process runs all of these tests, so that Ray starts once.
+    item.add_marker(pytest.mark.xdist_group("ray"))
+    # A worker then need not import the test's module, and pytest with it.
+    ray.cloudpickle.register_pickle_by_value(item.module)
 
 
 @pytest.fixture(scope="package", autouse=True)
 def cluster():
-    # Workers import the tests' modules by name.
+    # Workers inherit the path to the helpers. With a runtime_env, each would start Python twice.
     here = os.path.dirname(__file__)
     path = os.pathsep.join([os.path.dirname(here), os.path.dirname(local_ray.__file__)])
-    with local_ray.cluster(num_cpus=3, runtime_env={"env_vars": {"PYTHONPATH": path}}):
+    with mock.patch.dict(os.environ, PYTHONPATH=path), local_ray.cluster(num_cpus=3):
         yield
 
 
 KINDS = {
-    "sync": lambda: Worker.remote(),
     "threaded": lambda: Worker.options(max_concurrency=3).remote(),
     "async": lambda: AsyncWorker.remote(),
 }
@@ -26,14 +33,15 @@ KINDS = {
 @pytest.fixture(scope="package")
 def pools(cluster):
     """Actors that outlive a test, which also shows that a job leaves nothing behind in them."""
-    return {}
+    return {"sync": [Worker.remote() for _ in range(4)]}
 
 
 @pytest.fixture
 def actors(request, pools):
+    """Four actors. The first two are of the kind that the test asks for, and the others sync."""
     kind = getattr(request, "param", "sync")
     if kind not in pools:
-        pools[kind] = [KINDS[kind]() for _ in range(4)]
+        pools[kind] = [KINDS[kind](), KINDS[kind](), *pools["sync"][2:]]
     ray.get([actor.run.remote(lambda: None) for actor in pools[kind]])
     return pools[kind]
 
@@ -41,8 +49,5 @@ def actors(request, pools):
 @pytest.fixture
 def nothing_is_left_behind():
     yield
-    deadline = time.monotonic() + 30
-    while ray.available_resources().get("CPU") != 3:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_for(lambda: ray.available_resources().get("CPU") == 3)
     assert {group["state"] for group in ray.util.placement_group_table().values()} <= {"REMOVED"}

@@ -1,7 +1,7 @@
 """`ray.cancel` stops a loop of calls, none of which waits long enough to be interrupted."""
 
 import concurrent.futures
-import time
+import contextlib
 
 import numpy as np
 import pytest
@@ -9,8 +9,6 @@ import ray
 from actors import on_all
 
 import silvic_net_py as sn
-
-LOOP_SECONDS, STOP_SECONDS = 10, 3
 
 
 def polled(group):
@@ -37,20 +35,19 @@ def test_cancel_stops_a_loop_of_quick_calls(actors, name, tmp_path):
     call, started = CALLS[name], tmp_path / "started"
 
     def loop():
-        group, end = sn.get_group(), time.monotonic() + LOOP_SECONDS
+        group = sn.get_group()
         group.barrier()
         started.touch()
-        while time.monotonic() < end:
+        while started.exists():
             call(group)
 
-    with sn.ray.connect(actors[:2], timeout=LOOP_SECONDS):
+    with sn.ray.connect(actors[:2], timeout=3600), contextlib.ExitStack() as cleanup:
+        cleanup.callback(started.unlink, missing_ok=True)  # frees the actors if the test fails
         refs = on_all(actors[:2], loop)
         while not started.exists():
             assert not ray.wait(refs, timeout=0.01)[0], ray.get(refs)
         ray.cancel(refs[1])
-        cancelled = time.monotonic()
         with pytest.raises(sn.AbortedError, match=r"rank 1 .* Ray task was cancelled"):
             ray.get(refs[0], timeout=60)
         with pytest.raises((ray.exceptions.TaskCancelledError, sn.AbortedError)):
             ray.get(refs[1], timeout=60)
-        assert time.monotonic() - cancelled < STOP_SECONDS

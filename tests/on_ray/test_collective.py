@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +12,7 @@ from collective_calls import every_call
 from ray.experimental import internal_kv
 from ray.util import collective
 from ray.util.collective.types import ReduceOp
+from recovering import wait_for
 
 import silvic_net_py as sn
 
@@ -88,6 +88,7 @@ def test_several_groups_at_once(three):
     assert ray.get(by_rank(three, work)) == [(expected(r), expected(2 - r)) for r in range(3)]
 
 
+@pytest.mark.slow
 def test_a_name_works_again_after_a_crash_during_the_rendezvous_or_in_a_call(three):
     def start(rank):
         collective.init_collective_group(3, rank, "silvic", "crash")
@@ -101,8 +102,9 @@ def test_a_name_works_again_after_a_crash_during_the_rendezvous_or_in_a_call(thr
         collective.destroy_collective_group("crash")
 
     sn.ray.register_collective(doomed := [Worker.remote(), Worker.remote()])
+    before = set(keys_in_rays_store())
     doomed[0].run.remote(start, 2)
-    time.sleep(1)
+    wait_for(lambda: set(keys_in_rays_store()) - before)
     ray.kill(doomed[0])
     ray.get(by_rank([*three[:2], doomed[1]], start))
     ray.get(by_rank([*three[:2], doomed[1]], go_on)[:2])
@@ -139,6 +141,7 @@ def test_two_teams_that_use_one_name_in_turn_stay_apart_and_leave_no_keys(actors
     assert ray.get([totals[i] for i in range(4)]) == [3, 3, 300, 300]
 
 
+@pytest.mark.slow
 def test_threads_that_share_rays_options_each_get_their_own_operator(three):
     def reduce_often(name, op, rank):
         results = set()

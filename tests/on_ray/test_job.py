@@ -1,10 +1,10 @@
 import os
-import time
 
 import numpy as np
 import pytest
 import ray
 from actors import Worker, count_ranks, has_group, listening_ports, on_all
+from recovering import wait_for
 
 import silvic_net_py as sn
 
@@ -54,18 +54,16 @@ def test_bad_arguments_are_refused_on_the_driver(actors):
         job.get(on_all(actors[:2], has_group))
 
 
-def test_an_actor_that_is_never_placed_is_named_and_the_listeners_freed():
-    placed = [Worker.options(num_cpus=1).remote() for _ in range(3)]
+def test_an_actor_that_is_never_placed_is_named_and_the_listeners_freed(actors):
+    placed, homeless = actors[:3], Worker.options(resources={"that no node has": 1}).remote()
     before = ray.get(on_all(placed, listening_ports))
-    homeless = Worker.options(num_cpus=1).remote()
     with pytest.raises(sn.RendezvousError, match="rank 2 did not answer") as caught:
         sn.ray.connect([*placed[:2], homeless, placed[2]], connect_timeout=2)
     assert caught.value.peer == 2
     assert ray.get(on_all(placed, listening_ports)) == before
     with sn.ray.connect(placed) as job:
         assert job.get(on_all(placed, count_ranks)) == [(0, 3), (1, 3), (2, 3)]
-    for actor in [homeless, *placed]:
-        ray.kill(actor)
+    ray.kill(homeless)
 
 
 def test_an_actor_that_dies_during_set_up_is_named_and_a_retry_works(actors):
@@ -86,7 +84,7 @@ def test_an_actor_that_dies_during_set_up_is_named_and_a_retry_works(actors):
 @pytest.mark.parametrize("actors", ["sync", "threaded", "async"], indirect=True)
 def test_a_users_error_is_raised_and_releases_the_other_ranks(actors):
     def step():
-        if sn.get_group().rank == 2:
+        if sn.get_group().rank == 1:
             raise KeyError("no such shard")
         count_ranks()
 
@@ -96,7 +94,7 @@ def test_a_users_error_is_raised_and_releases_the_other_ranks(actors):
             job.get(refs)
         with pytest.raises(sn.AbortedError, match="KeyError") as caught:
             ray.get(refs[0], timeout=30)
-        assert (caught.value.rank, caught.value.peer, caught.value.call) == (0, 2, 1)
+        assert (caught.value.rank, caught.value.peer, caught.value.call) == (0, 1, 1)
 
 
 def test_survivors_of_a_lost_actor_join_a_new_group(actors):
@@ -167,13 +165,6 @@ def test_an_array_from_the_object_store_is_never_written(actors):
     assert (ray.get(stored) == 1).all()
 
 
-def until_exists(path):
-    deadline = time.monotonic() + 30
-    while not path.exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 @pytest.mark.parametrize("actors", ["sync", "threaded"], indirect=True)
 @pytest.mark.parametrize("blocked_in", ["call", "future", "connect"])
 def test_cancel_interrupts_a_blocked_actor(actors, blocked_in, tmp_path):
@@ -188,7 +179,7 @@ def test_cancel_interrupts_a_blocked_actor(actors, blocked_in, tmp_path):
 
     with sn.ray.connect(actors):
         ref = actors[1].run.remote(block)
-        until_exists(tmp_path / "started")
+        wait_for((tmp_path / "started").exists)
         ray.cancel(ref)
         with pytest.raises((ray.exceptions.TaskCancelledError, sn.AbortedError)):
             ray.get(ref, timeout=30)
@@ -200,7 +191,7 @@ def test_cancel_interrupts_a_blocked_actor(actors, blocked_in, tmp_path):
 
 def test_close_does_not_wait_for_a_busy_actor_and_releases_a_blocked_one(actors, tmp_path):
     job = sn.ray.connect(actors)
-    busy = actors[0].run.remote(until_exists, tmp_path / "go")
+    busy = actors[0].run.remote(wait_for, (tmp_path / "go").exists)
     blocked = actors[1].run.remote(count_ranks)
     job.close()
     with pytest.raises(sn.PeerLostError, match="closed its group"):
@@ -210,6 +201,7 @@ def test_close_does_not_wait_for_a_busy_actor_and_releases_a_blocked_one(actors,
     assert ray.get(on_all(actors, has_group)) == [False] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_a_step", [False, True])
 def test_an_actor_that_ray_restarts_counts_as_lost(actors, in_a_step, tmp_path):
     def step():
@@ -227,3 +219,12 @@ def test_an_actor_that_ray_restarts_counts_as_lost(actors, in_a_step, tmp_path):
         assert caught.value.peer == 1
         job.reconnect(job.actors)
         assert job.get(on_all(job.actors, count_ranks)) == [(0, 2), (1, 2)]
+
+
+@pytest.mark.parametrize("actors", ["async"], indirect=True)
+def test_an_async_actor_awaits_an_allreduce(actors):
+    async def step():
+        return (await sn.get_group().allreduce_async(np.ones(1)))[0]
+
+    with sn.ray.connect(actors[:2]) as job:
+        assert job.get([actor.wait.remote(step) for actor in job.actors]) == [2, 2]

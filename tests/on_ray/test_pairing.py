@@ -1,10 +1,9 @@
 """Actors that start tasks as their arguments become ready."""
 
-import time
-
 import pytest
 import ray
 from actors import on_all
+from recovering import wait_for
 
 import silvic_net_py as sn
 from silvic_net_py.ray import _actor, _compat
@@ -17,8 +16,7 @@ def step(value):
 @pytest.mark.parametrize("actors", ["async", "threaded"], indirect=True)
 def test_steps_that_are_paired_crosswise_are_a_mismatch(actors, tmp_path):
     def once_told(value):
-        while not (tmp_path / "go").exists():
-            time.sleep(0.01)
+        wait_for((tmp_path / "go").exists)
         return value
 
     with sn.ray.connect(actors[:2]) as job:
@@ -33,12 +31,14 @@ def test_steps_that_are_paired_crosswise_are_a_mismatch(actors, tmp_path):
             job.get(first)
 
 
-def test_those_who_wait_for_a_late_member_get_the_roster_once(actors, monkeypatch):
+def test_those_who_wait_for_a_late_member_get_the_roster_once(actors, monkeypatch, tmp_path):
     def note(actor, task, *args):
         if task is _actor.join:
             joins.append(args[1:])
             if args[1] == 1 and args[2]:
-                actor.run.remote(time.sleep, 0.5)
+                actor.run.remote(wait_for, (tmp_path / "go").exists)
+            if sum(rank == 0 for rank, _ in joins) > 2:
+                (tmp_path / "go").touch()
         return call(actor, task, *args)
 
     joins, call = [], _compat.call

@@ -1,46 +1,21 @@
-import _thread
-import atexit
-import os
-import threading
-import time
+"""`run` and `reconnect`. The cases that need many new workers are in tests/slow/ray_run."""
 
-import numpy as np
+import json
+import os
+import signal
+
 import pytest
 import ray
-from recovering import is_gone
+from actors import Worker, on_all
+from recovering import check_replacement, count, train
 
 import silvic_net_py as sn
 
 pytestmark = pytest.mark.usefixtures("nothing_is_left_behind")
 
 
-def test_run_starts_over_after_a_lost_worker(tmp_path):
-    def work(group, data, marker):
-        if group.rank == 1 and not marker.exists():
-            marker.touch()
-            os._exit(1)
-        try:
-            return group.rank, group.allreduce(data.copy()).tolist()
-        except sn.PeerLostError as error:  # as torch does inside backward()
-            raise RuntimeError(f"in a callback: {error}") from None
-
-    with pytest.raises(sn.PeerLostError, match="rank 1"):
-        sn.ray.run(work, 2, args=(np.ones(1), tmp_path / "first"))
-    args, half = (np.ones(1), tmp_path / "second"), {"CPU": 0.5}
-    results = sn.ray.run(work, 4, args=args, resources_per_worker=half, max_failures=1)
-    assert results == [(rank, [4]) for rank in range(4)]
-
-
-def test_a_users_error_is_not_retried(tmp_path):
-    def work(group):
-        if group.rank == 1:
-            (tmp_path / str(os.getpid())).touch()
-            raise KeyError("shard")
-        group.barrier()
-
-    with pytest.raises(KeyError, match="shard"):
-        sn.ray.run(work, 2, max_failures=3)
-    assert len(list(tmp_path.iterdir())) == 1
+def test_a_new_worker_takes_a_killed_ones_rank_and_the_bits_are_the_same(tmp_path, caplog):
+    check_replacement(signal.SIGKILL, tmp_path, caplog)
 
 
 @pytest.mark.parametrize(("workers", "resources"), [(4, None), (1, {"GPU": 1})])
@@ -56,60 +31,59 @@ def test_bad_arguments_are_named():
         sn.ray.run(print, 2, args={"rate": 1})
 
 
-def test_workers_get_their_environment_and_exit_as_a_normal_process_does(tmp_path):
-    def work(group):
-        file = (tmp_path / str(group.rank)).open("w")
-        file.write("whole")
-        atexit.register(file.close)
-        atexit.register(time.sleep, 1)
-        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "COLOUR"
-        return *map(os.environ.get, names), threading.current_thread() is threading.main_thread()
+def test_own_actors_keep_their_checkpoints_and_figures_when_two_die_at_once(actors, tmp_path):
+    def meanwhile(group, state):
+        if len(state["steps"]) == 3 and group.world_size == 4 and group.rank in (0, 2):
+            os._exit(1)
 
-    results = sn.ray.run(work, 2, runtime_env={"env_vars": {"COLOUR": "green"}})
-    assert results == [(rank, "2", rank, "2", "green", True) for rank in "01"]
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"] * 2
+    def work(steps):
+        return train(sn.get_group(), steps, meanwhile)["steps"]
 
-
-def test_ctrl_c_ends_the_workers(tmp_path):
-    def work(group):
-        (tmp_path / "running").touch()
-        time.sleep(1000)
-
-    def interrupt():
-        while not (tmp_path / "running").exists():
-            time.sleep(0.05)
-        _thread.interrupt_main()
-
-    threading.Thread(target=interrupt, daemon=True).start()
-    with pytest.raises(KeyboardInterrupt):
-        sn.ray.run(work, 2)
+    with sn.ray.connect([Worker.remote(), actors[0], Worker.remote(), actors[1]]) as job:
+        with pytest.raises(sn.PeerLostError):
+            job.get(on_all(job.actors, work, 5))
+        stats = job.stats()
+        assert [each and each.calls > 5 for each in stats.ranks] == [None, True, None, True]
+        assert str(stats).count("lost") == 2
+        job.timeline(tmp_path / "trace")
+        assert {
+            event["pid"] for event in json.loads((tmp_path / "trace").read_text()) if "ts" in event
+        } == {1, 3}
+        assert job.survivors() == actors[:2]
+        job.reconnect([actors[2], *job.survivors()])
+        assert (
+            job.get(on_all(job.actors, work, 5)) == [[(0, 4), (1, 4), (2, 4), (3, 3), (4, 3)]] * 3
+        )
+    with sn.ray.connect(actors[:3]) as job:
+        assert job.get(on_all(job.actors, lambda: sn.get_group().restore("none"))) == ["none"] * 3
 
 
-def test_an_async_actor_awaits_an_allreduce():
-    @ray.remote(num_cpus=0)
-    class Awaiter:
-        async def step(self):
-            return (await sn.get_group().allreduce_async(np.ones(1)))[0]
+def test_a_frozen_actor_is_no_survivor(actors):
+    def work():
+        if sn.get_group().rank == 1:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        sn.get_group().barrier()
 
-    actors = [Awaiter.remote() for _ in range(2)]
-    with sn.ray.connect(actors) as job:
-        assert job.get([actor.step.remote() for actor in actors]) == [2, 2]
-
-
-def test_run_uses_the_bundles_that_its_task_has_reserved():
-    def task():
-        return sn.ray.run(lambda group: group.allreduce(1), 2, connect_timeout=30)
-
-    reserved = ray.util.placement_group([{"CPU": 1}] * 3)
-    strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reserved, 0, True)
-    assert ray.get(ray.remote(scheduling_strategy=strategy)(task).remote()) == [2, 2]
-    ray.util.remove_placement_group(reserved)
+    with sn.ray.connect([actors[0], frozen := Worker.remote()], heartbeat_timeout=1) as job:
+        with pytest.raises(sn.PeerLostError):
+            job.get(on_all(job.actors, work))
+        assert (job.survivors(), job.stats().ranks[1]) == (actors[:1], None)
+        ray.kill(frozen)
 
 
-def test_a_ref_that_a_worker_returns_outlives_it():
-    def work(group):
-        return {"deep": ray.put([ray.put(np.full(100_000, group.rank))])}, os.getpid()
+def test_close_stores_the_newest_checkpoint_of_own_actors_or_raises(actors, tmp_path):
+    def work(steps):
+        return count(sn.get_group(), steps)
 
-    results = sn.ray.run(work, 2)
-    assert all(is_gone(process) for _, process in results)
-    assert [ray.get(ray.get(result["deep"])[0])[-1] for result, _ in results] == [0, 1]
+    options = {"storage": tmp_path / "storage", "save_interval": 1000}
+    with sn.ray.connect(actors[:2], **options) as job:
+        job.get(on_all(job.actors, work, 5))
+    job = sn.ray.connect(actors[2:], **options)
+    assert job.get(on_all(job.actors, work, 0)) == [5, 105]
+    job.get(on_all(job.actors, work, 9))
+    (tmp_path / "storage").rename(tmp_path / "moved")
+    (tmp_path / "storage").touch()
+    with pytest.raises(sn.SilvicError, match="cannot write a checkpoint"):
+        job.close()
+    with pytest.raises(sn.UsageError, match="cannot use the storage"):
+        sn.ray.connect(actors[:2], **options)

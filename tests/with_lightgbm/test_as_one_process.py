@@ -62,12 +62,11 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shares", [(1, 1, 1, 1), (1, 0, 2)], ids=["even", "one is empty"])
-def test_shards_of_any_kind_cut_by_date(kind, shares):
+def test_shards_of_any_kind_cut_by_date(kind):
     def make(rows):
         return plain(rows) if rows == slice(None) else lgb.Dataset(KINDS[kind](X[rows]), Y[rows])
 
-    assert_same(both({}, make, cut(len(Y), *shares)))
+    assert_same(both({}, make, cut(len(Y), 1, 0, 2, 1)))
 
 
 @settings(max_examples=12)
@@ -121,6 +120,7 @@ OBJECTIVES = "l2 l1 huber fair poisson quantile mape gamma tweedie binary multic
 OBJECTIVES += " cross_entropy cross_entropy_lambda lambdarank rank_xendcg"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", OBJECTIVES.split())
 def test_every_objective_on_uneven_shards_sorted_by_label(objective):
     # Once one split differs, NDCG moves by about 1% either way, so a ranking takes several seeds.

@@ -14,6 +14,7 @@ from shards import by_date, cut
 
 import silvic_net_py as sn
 
+SEEDS = int(os.environ.get("SILVIC_SEEDS", "40"))
 X, Y = by_date(3000)
 WEIGHTS = np.random.default_rng(1).uniform(0.5, 3, len(Y))
 GRADES, REGRESSION = np.digitize(Y, [1, 3]), "l1 mse rmse quantile mape huber fair"
@@ -104,7 +105,9 @@ class Case:
         }
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SILVIC_SEEDS", "40"))))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 10)) for seed in range(SEEDS)]
+)
 def test_every_number_is_that_of_one_process(seed):
     case = Case.draw(seed)
     alone = case.run(lgb.train)

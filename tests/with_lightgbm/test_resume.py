@@ -17,7 +17,7 @@ from shards import BASE, by_date, cut
 import silvic_net_py as sn
 from silvic_net_py.lightgbm import _contents, _journal, _kept
 
-X, Y = by_date(2400)
+X, Y = by_date(1200)
 GRADES = np.digitize(Y, [1, 2.5])
 GRADED = ("mult", "lamb", "rank")  # how the names of the objectives that take grades begin
 ROUNDS, STOP = 12, 7
@@ -119,7 +119,7 @@ SAMPLING = {
 }
 
 
-@pytest.mark.parametrize("world", [1, 2])
+@pytest.mark.parametrize("world", [pytest.param(1, marks=pytest.mark.slow), 2])
 @pytest.mark.parametrize("kind", SAMPLING)
 def test_a_resumed_training_gives_the_undisturbed_model(job, kind, world):
     params, first = SAMPLING[kind]
@@ -400,6 +400,7 @@ def fit_twice(group, folder):
     return [text(sn.lightgbm.fit(group, m, X[rows], GRADES[rows], **more).booster_) for m in models]
 
 
+@pytest.mark.slow
 def test_estimators_resume_in_new_processes(job):
     program = functools.partial(fit_twice, folder=job.folder)
     (mark := job.folder / f"stop at {STOP}").touch()

@@ -37,7 +37,8 @@ def test_large_histograms_give_one_model_on_every_transport():
         params = BASE | {"objective": "binary", "min_data_in_bin": 1}
         return sn.lightgbm.train(group, params, shard(x, y, group.rank, 3), 2).model_to_string()
 
-    assert run(work, 3) == run(work, 3, transport="tcp")
+    with Threads(3) as shared, Threads(3, transport="tcp") as sockets:
+        assert shared.each(work) == sockets.each(work)
 
 
 X, Y = datasets.load_breast_cancer(return_X_y=True)
@@ -164,6 +165,7 @@ def aborting_at(number, group, wrappers):
         yield
 
 
+@pytest.mark.slow
 def test_a_fault_at_each_collective_is_our_error_and_training_then_resumes(tmp_path):
     wrappers, source = tmp_path / "wrappers.so", Path(__file__).with_name("lightgbm_wrappers.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-fexceptions", "-o", wrappers, source], check=True)
@@ -196,6 +198,7 @@ def test_a_fault_at_each_collective_is_our_error_and_training_then_resumes(tmp_p
     assert min(run(work, 3)) > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "raise", "interrupt"])
 def test_survivors_name_a_rank_that_is_lost_in_mid_training(fault):
     def work(group):

@@ -4,7 +4,6 @@ import os
 
 import pytest
 import ray
-from actors import on_all
 from recovering import count, note_step, steps_begun, strike
 
 import silvic_net_py as sn
@@ -56,21 +55,3 @@ def test_what_cannot_outlive_a_worker_is_refused_by_name():
         return ray.get(group.restore()[0])
 
     assert sn.ray.run(work, 2, args=([ray.put("kept")],), max_failures=1) == ["kept"] * 2
-
-
-def test_close_stores_the_newest_checkpoint_of_own_actors_or_raises(actors, tmp_path):
-    def work(steps):
-        return count(sn.get_group(), steps)
-
-    options = {"storage": tmp_path / "storage", "save_interval": 1000}
-    with sn.ray.connect(actors[:2], **options) as job:
-        job.get(on_all(job.actors, work, 5))
-    job = sn.ray.connect(actors[2:], **options)
-    assert job.get(on_all(job.actors, work, 0)) == [5, 105]
-    job.get(on_all(job.actors, work, 9))
-    (tmp_path / "storage").rename(tmp_path / "moved")
-    (tmp_path / "storage").touch()
-    with pytest.raises(sn.SilvicError, match="cannot write a checkpoint"):
-        job.close()
-    with pytest.raises(sn.UsageError, match="cannot use the storage"):
-        sn.ray.connect(actors[:2], **options)

@@ -6,6 +6,7 @@ import time
 import lightgbm as lgb
 import numpy as np
 import pytest
+from ranks import Threads
 from recovering import once, strike
 from shards import BASE, by_date
 
@@ -44,7 +45,8 @@ def rounds_in(folder):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
-    return sn.ray.run(boost, 3, args=(folder, None))[0], rounds_in(folder)
+    with Threads(3) as threads:
+        return threads.each(lambda group: boost(group, folder, None))[0], rounds_in(folder)
 
 
 def test_a_training_resumes_by_itself_with_the_same_bits_history_and_last_round(
