@@ -8,22 +8,43 @@ GOLANGCI := .tools/golangci-lint
 BESIDE_TORCH := 'ray[train]' accelerate expecttest scikit-learn --group test
 CONDA_CREATE := micromamba create -y -q -c conda-forge --override-channels
 
-.PHONY: example test test-slow test-old-lightgbm test-torch test-torchs-own test-arm64 test-arm64-wheel test-network chaos chaos-groups chaos-recovery fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
+.PHONY: example test test-go test-python test-sweeps simulate test-slow test-old-lightgbm test-torch test-torchs-own test-arm64 test-arm64-wheel test-network chaos chaos-groups chaos-recovery fuzz lint wheel bench bench-network bench-trainers clean tools micromamba
 
 example: $(CORE) .venv/has-examples
 	$(BIN)/python examples/ray_train.py
 
-# The schedules are pure, so the race detector would only slow their tests. Many Python tests mostly wait, so three run at once.
+# The race detector tells nothing about pure code or about sweeps over numbers, and would make them ten times slower.
+RACY := ./engine ./engine/binding $(addprefix ./engine/internal/,execute link mailbox member rendezvous wait watch)
+SWEEPS := FoldsInOrder|HalvesFold|AnyLengths|EveryLayoutOfHosts|EachArrayOfAList|SteadyState
+
 test: $(CORE) .venv/has-tests
-	go test -race $$(go list ./... | grep -v /schedule$$)
+	$(MAKE) -j2 -O test-go test-python
+
+test-go: | tools
+	go test -count=1 -short -race -skip '$(SWEEPS)' $(RACY)
+	go test -count=1 -short -run '$(SWEEPS)' ./engine
+	go test -count=1 -short $$(go list ./... | grep -vxF "$$(go list $(RACY))")
+
+# Many of these tests mostly wait, so several run at once.
+test-python: $(CORE) .venv/has-tests
+	$(BIN)/pytest -n 4 --dist loadgroup
+
+# The same sweeps, on more and larger groups.
+test-sweeps: | tools
+	go test -run '$(SWEEPS)' ./engine
 	go test ./engine/internal/schedule
-	$(BIN)/pytest -n 3 --dist loadfile
+
+SEED ?= 0
+SEEDS ?= 10000
+simulate: | tools
+	go test ./engine/internal/judge -run TestSimulation -timeout 0 -seed $(SEED) -seeds $$((10 * $(SEEDS)))
+	go test ./engine/internal/member -run TestSimulation -timeout 0 -seed $(SEED) -seeds $(SEEDS)
 
 test-slow: $(CORE) .venv/has-tests
-	$(BIN)/pytest tests/slow
+	$(BIN)/pytest -m slow -n 3 --dist loadgroup
 
 test-old-lightgbm: $(CORE) .tools/lightgbm-4.3/ready
-	PYTHONPATH="$(CURDIR)" .tools/lightgbm-4.3/bin/python -m pytest tests/with_lightgbm
+	PYTHONPATH="$(CURDIR)" .tools/lightgbm-4.3/bin/python -m pytest tests/with_lightgbm -m ""
 
 # TORCH=torch-2.13 picks the oldest version that is supported.
 TORCH ?= torch
@@ -36,14 +57,13 @@ test-torchs-own: $(CORE) .tools/$(TORCH)/has-package
 
 # Emulation cannot run the race detector.
 test-arm64: | tools
-	GOARCH=arm64 go test -exec qemu-aarch64 -timeout 30m $$(go list ./engine/... | grep -v /schedule$$)
+	GOARCH=arm64 go test -short -exec qemu-aarch64 -timeout 30m $$(go list ./engine/... | grep -v /schedule$$)
 
 # The hosts live inside an outer namespace that has no way out, and vanish with it.
 test-network: $(CORE) .venv/has-tests
 	tests/network/isolated $(BIN)/pytest tests/network
 
 TRIALS ?= 1000
-SEED ?= 0
 RUNS ?= 500
 chaos: chaos-groups chaos-recovery
 

@@ -77,7 +77,11 @@ func checkAllreduce[T Number](t require.TestingT, group []*TCPCollective, seed u
 
 func eachWorld(t *testing.T, test func(t *testing.T, group []*TCPCollective)) {
 	eachMode(t, func(t *testing.T, options Options) {
-		for world := 1; world <= 9; world++ {
+		worlds := []int{1, 2, 3, 4, 7}
+		if !testing.Short() {
+			worlds = append(worlds, 5, 6, 8, 9)
+		}
+		for _, world := range worlds {
 			t.Run(fmt.Sprint(world), func(t *testing.T) { test(t, newGroup(t, world, options)) })
 		}
 	})

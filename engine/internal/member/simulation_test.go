@@ -17,7 +17,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "the first seed of the simulation")
-	seeds     = flag.Uint64("seeds", 300, "how many seeds the simulation runs")
+	seeds     = flag.Uint64("seeds", 200, "how many seeds the simulation runs")
 )
 
 // Each seed draws a job, a program and some faults. The order of goroutines is not drawn, so a failure may take its seed

@@ -92,6 +92,9 @@ func TestStagesAndBytesThroughEachHostStayWithinTheirBounds(t *testing.T) {
 		{1024, uneven, kindAllreduce, 1 << 20, 90, 3},
 		{1024, interleaved, kindAllreduce, tiny, 2, 768},
 	} {
+		if testing.Short() && c.world > 128 {
+			continue
+		}
 		t.Run(fmt.Sprint(c.world, c.kind, c.bytes), func(t *testing.T) {
 			t.Parallel()
 			// An element stands for many bytes, which keeps the symbolic buffers small.

@@ -121,7 +121,11 @@ func planAll(l layout, call *testCall) (byRank [][]Round) {
 }
 
 func eachLayout(t *testing.T, test func(t *testing.T, l layout, plans map[*testCall][][]Round, list []*testCall)) {
-	for _, world := range []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 19, 33, 41} {
+	worlds := []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 17}
+	if !testing.Short() {
+		worlds = append(worlds, 16, 19, 33, 41)
+	}
+	for _, world := range worlds {
 		t.Run(fmt.Sprint(world), func(t *testing.T) {
 			t.Parallel()
 			for _, l := range layouts(world) {
