@@ -302,7 +302,8 @@ func (t *trial) judge(o outcome) (problem string) {
 	if o.inSetUp { // where a port that has closed may be a proxy's, and the ring has gaps to get the word across
 		limit += 2*time.Second + warnWithin + 2*setUpGrace
 	}
-	if t.settings.RingOnly && t.cuts > 1 { // no rank but its neighbours may dial one that two failed links have set apart
+	// Two failed links cut off a rank of three. In a ring, no rank but its neighbours may dial one that they have set apart.
+	if (t.settings.RingOnly || t.ranks == 3) && t.cuts > 1 {
 		mayName = true
 	}
 	switch {

@@ -38,8 +38,7 @@ func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) err
 		if !wasThere || !errors.Is(err, syscall.ECONNREFUSED) {
 			closedAt = time.Now()
 		}
-		staysClosed := e.RouteTo(peer) == Unknown && e.GroupIDs == nil && time.Since(closedAt) >= restartWithin
-		if !wasRefused && !e.formed.Load() && (staysClosed || e.provesGone(peer, err)) {
+		if !wasRefused && !e.formed.Load() && (e.staysClosed(peer, closedAt) || e.provesGone(peer, err)) {
 			return newFault(peer, failure.WentDuringSetUp.With(peer))
 		}
 		wasThere = wasThere || hungUp(err) || e.hasCome(peer)
@@ -57,6 +56,12 @@ func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) err
 	}
 }
 
+// staysClosed reports whether the port of a rank that has been there has refused for too long. That must do for proof
+// until set-up has shown whether the port is the rank's own.
+func (e *Endpoint) staysClosed(peer int, since time.Time) bool {
+	return !e.formed.Load() && e.RouteTo(peer) == Unknown && e.GroupIDs == nil && time.Since(since) >= restartWithin
+}
+
 func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
@@ -68,11 +73,15 @@ func (e *Endpoint) Reach(ctx context.Context, peer int, purpose wire.Purpose) (g
 
 // insist repeats a dial to such a rank, until ctx ends or the rank is proved to be gone.
 func (e *Endpoint) insist(ctx context.Context, peer int, attempt func() error) (gone bool, err error) {
+	closedAt := time.Now()
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
 		if err = attempt(); err == nil {
 			return false, nil
 		}
-		if e.provesGone(peer, err) {
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			closedAt = time.Now()
+		}
+		if e.provesGone(peer, err) || e.hasCome(peer) && e.staysClosed(peer, closedAt) {
 			return true, errors.New(describe(err))
 		}
 		select {
