@@ -135,7 +135,7 @@ func Flush(handle int64) (result int64) {
 	if !ok {
 		return 1
 	}
-	g.flushing.Do(func() { g.flushed = g.Group.Flush() })
+	g.flushing.Do(func() { g.flushed = g.Flush() })
 	select {
 	case <-g.flushed:
 		return 1

@@ -57,8 +57,9 @@ func (m *Machine) doubt(conn Conn) {
 // Dialled is the end of a dial, and follows any Attach that came of it.
 type Dialled struct {
 	Dial
-	Err  error // or nil, if the rank has answered
-	Gone bool  // the error proves that the rank has left the group
+	Err     error         // or nil, if the rank has answered
+	Gone    bool          // the error proves that the rank has left the group
+	GoneFor time.Duration // for at least so long, if the proof has taken time
 }
 
 func (e Dialled) apply(m *Machine) {
@@ -85,7 +86,8 @@ func (m *Machine) settleDoubt(e Dialled) {
 	case left && n.ended:
 		m.part(e.Doubted)
 	case !e.Gone || n.gone || !n.ended && m.at.Now-n.lastHeard <= minPatience:
-	case n.wasCutOff: // it may have left over another rank's fault, and its notice been lost
+	case n.wasCutOff && m.at.Now-e.GoneFor-n.lastHeard > min(minPatience, m.config.Heartbeat):
+		// It may have left over another rank's fault, and its notice been lost.
 		m.part(e.Doubted)
 		m.failLater(failure.New(wire.PeerLost, wire.Nobody, failure.WentUnheard.With(n.rank, m.config.Rank)))
 	case n.shared:

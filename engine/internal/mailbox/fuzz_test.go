@@ -79,7 +79,7 @@ func FuzzMessageFrames(f *testing.F) {
 		execute.NewQueue(d.Collectives, new(execute.Runner))
 		b := New(d.Messages, 0, 2, nil)
 		d.End, b.Config = func(*driver.Lane) error { return io.EOF }, Config{Watch: w, History: new(history.Log)}
-		defer d.Stop()
+		defer func() { _ = d.Stop() }()
 		p := b.peer(1)
 		p.in = &replay{data: stream}
 		p.out, _ = link.NewLoop()

@@ -47,7 +47,11 @@ func (m *Member) dialForWatch(dial judge.Dial) {
 			purpose = wire.Probe
 		}
 		if gone, err := m.endpoint.Reach(ctx, dial.Rank, purpose); life.Err() == nil {
-			m.watch.Report(judge.Dialled{Dial: dial, Err: err, Gone: gone})
+			dialled := judge.Dialled{Dial: dial, Err: err, Gone: gone}
+			if closed, ok := errors.AsType[*rendezvous.ClosedPort](err); ok {
+				dialled.GoneFor = closed.For
+			}
+			m.watch.Report(dialled)
 		}
 	})
 }

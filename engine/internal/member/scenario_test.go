@@ -45,9 +45,9 @@ func allBlame(culprit int, by time.Duration, ranks ...int) func(*testing.T, *rig
 
 func (r *rank) at(when time.Duration) { r.pause(when - r.rig.now()) }
 
-func (r *rank) loopOfAllreduces(size int) (err error) {
+func (r *rank) loopOfAllreduces() (err error) {
 	for err == nil {
-		err = r.allreduce(size)
+		err = r.allreduce(8)
 		r.pause(10 * ms)
 	}
 	return err
@@ -130,23 +130,23 @@ func TestAProxyThatRestartsIsNoDeath(t *testing.T) {
 }
 
 func TestARankBehindAProxyIsNamedOnceItHasBeenDeadForTheHeartbeatTimeout(t *testing.T) {
-	simulate(t, layout{ranks: 3, proxied: []int{1}}, func(r *rank) error { return r.loopOfAllreduces(8) },
+	simulate(t, layout{ranks: 3, proxied: []int{1}}, (*rank).loopOfAllreduces,
 		allBlame(1, heartbeat+2*time.Second, 0, 2), func(r *rig) { time.AfterFunc(time.Second, r.processes[1].Kill) })
 }
 
 func TestAKilledRankThatIsReachedDirectlyIsNamedWithinMilliseconds(t *testing.T) {
-	simulate(t, layout{ranks: 5}, func(r *rank) error { return r.loopOfAllreduces(8) },
+	simulate(t, layout{ranks: 5}, (*rank).loopOfAllreduces,
 		allBlame(3, time.Second+15*ms, 0, 1, 2, 4), func(r *rig) { time.AfterFunc(time.Second, r.processes[3].Kill) })
 }
 
 func TestNobodyIsNamedWhenTheLinkBehindAForwarderFails(t *testing.T) {
-	simulate(t, layout{ranks: 3, proxied: []int{1}}, func(r *rank) error { return r.loopOfAllreduces(8) },
+	simulate(t, layout{ranks: 3, proxied: []int{1}}, (*rank).loopOfAllreduces,
 		allBlame(wire.Nobody, 2*heartbeat, 0, 1, 2),
 		func(r *rig) { time.AfterFunc(time.Second, func() { r.world.Block(proxyHostOf(1), hostOf(1), true) }) })
 }
 
 func TestNobodyIsNamedWhenBothRingLinksOfARankFailAndOthersReachIt(t *testing.T) {
-	simulate(t, layout{ranks: 6}, func(r *rank) error { return r.loopOfAllreduces(8) },
+	simulate(t, layout{ranks: 6}, (*rank).loopOfAllreduces,
 		allBlame(wire.Nobody, 2*heartbeat, 0, 1, 2, 3, 4, 5),
 		func(r *rig) { time.AfterFunc(time.Second, func() { r.block(1, 2, true); r.block(2, 3, true) }) })
 }

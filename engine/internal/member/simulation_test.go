@@ -39,6 +39,8 @@ type trial struct {
 	faults []fault
 	story  []string
 	delays time.Duration // by which its steps and mishaps may hold a rank up
+	// parting is how long a rank that leaves waits for the answer to its goodbye, if a mishap may have swallowed that.
+	parting time.Duration
 
 	lock      sync.Mutex
 	atFault   map[int]bool  // the ranks that an error may name
@@ -141,6 +143,7 @@ func (t *trial) add(what string, f fault) {
 // drawMishap draws a fault of the network that the job must get over.
 func (t *trial) drawMishap() (string, fault) {
 	rank, draws := t.random.IntN(t.ranks), rand.New(rand.NewPCG(t.random.Uint64(), 0))
+	t.parting = 2 * time.Second
 	switch kind := t.random.IntN(6); {
 	case kind <= 1 && len(t.proxied) > 0:
 		rank = pick(t.random, t.proxied...)
@@ -294,7 +297,7 @@ func (t *trial) judge(o outcome) (problem string) {
 	case t.learnedIn == 0:
 		return "fails over a fault that should heal"
 	}
-	limit, mayName := max(t.harm, o.since)+t.learnedIn+t.delays+20*t.latency, t.atFault[o.notice.Culprit]
+	limit, mayName := max(t.harm, o.since)+t.learnedIn+t.delays+t.parting+20*t.latency, t.atFault[o.notice.Culprit]
 	// At set-up, a rank that cannot be reached looks like one that is late, and then like one that never came.
 	if strings.Contains(o.text, "connect_timeout") {
 		limit, mayName = limit+connectTimeout+time.Second, mayName || t.cuts > 0

@@ -56,6 +56,11 @@ func (e *Endpoint) Dial(ctx context.Context, peer int, purpose wire.Purpose) err
 	}
 }
 
+// ClosedPort is the error of dials that have all been refused.
+type ClosedPort struct{ For time.Duration }
+
+func (*ClosedPort) Error() string { return "its port stays closed" }
+
 // staysClosed reports whether the port of a rank that has been there has refused for too long. That must do for proof
 // until set-up has shown whether the port is the rank's own.
 func (e *Endpoint) staysClosed(peer int, since time.Time) bool {
@@ -81,7 +86,10 @@ func (e *Endpoint) insist(ctx context.Context, peer int, attempt func() error) (
 		if !errors.Is(err, syscall.ECONNREFUSED) {
 			closedAt = time.Now()
 		}
-		if e.provesGone(peer, err) || e.hasCome(peer) && e.staysClosed(peer, closedAt) {
+		if e.hasCome(peer) && e.staysClosed(peer, closedAt) {
+			return true, &ClosedPort{time.Since(closedAt)}
+		}
+		if e.provesGone(peer, err) {
 			return true, errors.New(describe(err))
 		}
 		select {
