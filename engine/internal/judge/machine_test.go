@@ -58,7 +58,7 @@ func TestARankThatClosesWhileItIsDialledRoundAGapHasNotDied(t *testing.T) {
 		m.Report(Moment{}, Formed{})
 		m.Disconnected(Moment{}, m.Attach(Moment{}, Neighbour{Rank: 2, Side: side, Heartbeat: time.Minute}), io.EOF)
 		for _, dial := range m.TakeOutput().Dials {
-			m.Report(Moment{}, Dialled{dial, io.EOF, true})
+			m.Report(Moment{}, Dialled{Dial: dial, Err: io.EOF, Gone: true})
 		}
 		_, failed := m.Fault()
 		require.False(t, failed)

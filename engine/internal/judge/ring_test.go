@@ -129,7 +129,7 @@ func (n *node) dial(dial Dial, deadline time.Duration) {
 		case !n.ring.joins(n, peer) || peer.down && !peer.exited:
 			n.ring.schedule(n.ring.now+200*ms, func() { n.dial(dial, deadline) })
 		case peer.exited:
-			n.report(Dialled{dial, errors.New("connection refused"), true})
+			n.report(Dialled{Dial: dial, Err: errors.New("connection refused"), Gone: true})
 		default:
 			if !dial.Probe {
 				n.connect(peer)
