@@ -49,15 +49,17 @@ test-old-lightgbm: $(CORE) .tools/lightgbm-4.3/ready
 # TORCH=torch-2.13 picks the oldest version that is supported.
 TORCH ?= torch
 OWN_TESTS := tests/torch_backend/test_torchs_own.py
+# The recoveries take minutes, so they run on the newest version alone.
+LEAVE_OUT := $(if $(filter torch,$(TORCH)),,--ignore tests/torch_backend/test_recovery.py)
 test-torch: $(CORE) .tools/$(TORCH)/has-package
-	bench/on-loopback .tools/$(TORCH)/bin/python -m pytest tests/torch_backend --ignore $(OWN_TESTS)
+	bench/on-loopback .tools/$(TORCH)/bin/python -m pytest tests/torch_backend --ignore $(OWN_TESTS) $(LEAVE_OUT)
 
 test-torchs-own: $(CORE) .tools/$(TORCH)/has-package
 	bench/on-loopback .tools/$(TORCH)/bin/python -m pytest $(OWN_TESTS)
 
-# Emulation cannot run the race detector.
+# Emulation cannot run the race detector. The schedules and the simulations are slow there, and the same on every CPU.
 test-arm64: | tools
-	GOARCH=arm64 go test -short -exec qemu-aarch64 -timeout 30m $$(go list ./engine/... | grep -v /schedule$$)
+	GOARCH=arm64 go test -short -exec qemu-aarch64 -timeout 30m $$(go list ./engine/... | grep -vE '/(schedule|judge|member)$$')
 
 # The hosts live inside an outer namespace that has no way out, and vanish with it.
 test-network: $(CORE) .venv/has-tests

@@ -70,7 +70,8 @@ class Pool:
     def open_relay(self) -> None:
         """Gives the workers their second thread. Until the first call, none has a use for it."""
         if self._relay is None:
-            here: Any = NodeAffinitySchedulingStrategy(_compat.driver_node(), soft=True)
+            # With a soft affinity, Ray puts an actor that needs no resources on a random node.
+            here: Any = NodeAffinitySchedulingStrategy(_compat.driver_node(), soft=False)
             # Each worker keeps one call waiting there, and the driver a few for each worker.
             kind: Any = ray.remote(_relay.Relay)
             options = {"num_cpus": 0, "max_concurrency": 16 * _options.MAX_WORLD}

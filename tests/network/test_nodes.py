@@ -49,6 +49,11 @@ def nothing_is_left():
     return actors <= {"DEAD"} and groups <= {"REMOVED"}
 
 
+def nodes_of_relays():
+    living = [each for each in ray._private.state.actors().values() if each["State"] == "ALIVE"]
+    return [each["Address"]["NodeID"] for each in living if each["ActorClassName"] == "Relay"]
+
+
 def start(threads, folder, **options):
     """The job leaves a file for each size that it has had, and goes on until it is told."""
 
@@ -68,6 +73,8 @@ def test_a_job_outlives_a_node(cluster, tmp_path, min_workers):
     node = cluster.add_node(num_cpus=2)
     with ThreadPoolExecutor(1) as threads:
         job = start(threads, tmp_path, min_workers=min_workers)
+        wait_for(nodes_of_relays)
+        assert nodes_of_relays() == [ray.get_runtime_context().get_node_id()]
         cluster.remove_node(node, allow_graceful=False)
         if min_workers:
             wait_for((tmp_path / "size 2").exists)
