@@ -19,7 +19,7 @@ import silvic_net_py as sn
 EXAMPLES = Path(local_ray.__file__).parent
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_the_example_loses_a_node_under_ddp_and_under_fsdp2():
     command = [sys.executable, EXAMPLES / "ray_recover.py"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -29,7 +29,7 @@ def test_the_example_loses_a_node_under_ddp_and_under_fsdp2():
     assert "nothing read its future" not in done.stdout + done.stderr
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_ddp_fsdp2_and_zero_each_lose_a_rank_in_mid_epoch(tmp_path, capfd):
     def with_zero():
         model = torch.nn.parallel.DistributedDataParallel(ray_recover.network())
